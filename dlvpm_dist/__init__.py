@@ -1,0 +1,1 @@
+"""Deep latent variable path modelling, in one process or on a Ray cluster."""

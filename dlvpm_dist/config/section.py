@@ -1,0 +1,39 @@
+"""The base of every part of a job file."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo, model_validator
+
+from dlvpm_dist.config.locations import resolve_location
+from dlvpm_dist.errors import suggestion
+
+
+class Section(BaseModel):
+    """Refuses unknown keys. Each field's docstring is its entry in the job reference."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            for key in given:
+                if key not in cls.model_fields:
+                    hint = suggestion(str(key), cls.model_fields)
+                    raise ValueError(f"unknown key '{key}'. {hint}")
+        return given
+
+
+def _beside_job_file(location: str, info: ValidationInfo) -> str:
+    return resolve_location(location, (info.context or {}).get("folder", "."))
+
+
+Location = Annotated[str, AfterValidator(_beside_job_file)]
+"""A URI or a path. Relative paths start at the job file's folder, and are made absolute."""

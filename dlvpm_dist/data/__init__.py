@@ -1,0 +1,1 @@
+"""Cohorts: patients, splits, preprocessing and shards."""

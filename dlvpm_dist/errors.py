@@ -1,0 +1,38 @@
+"""Mistakes that a user can mend, and the helpers that word them."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class UserError(ValueError):
+    """Names the cause and the remedy. The command line prints it and exits with status 2."""
+
+
+def suggestion(wrong: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or else lists them."""
+    names = [str(name) for name in known]
+    by_lower_case = {name.lower(): name for name in names}
+    nearest = difflib.get_close_matches(wrong.lower(), by_lower_case, n=1)
+    if nearest:
+        return f"Did you mean '{by_lower_case[nearest[0]]}'?"
+    return f"Choose from: {some(names, 12)}." if names else ""
+
+
+def some(items: Iterable[object], most: int = 3) -> str:
+    """The first few items, and how many more there are."""
+    texts = [str(item) for item in items]
+    more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + more
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f"This needs the '{error.name}' package. "
+            f"In your clone of dlvpm-dist, run: pip install '.[{extra}]'"
+        ) from error

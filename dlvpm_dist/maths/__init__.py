@@ -1,0 +1,1 @@
+"""The method's mathematics, free of files, Ray and MLflow."""

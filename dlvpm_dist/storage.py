@@ -1,0 +1,124 @@
+"""Files on a local disk or in object storage. A location is a path or a URI, as text."""
+
+import json
+import os
+import posixpath
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any
+from urllib.parse import urlsplit
+
+import pyarrow as pa
+from pyarrow import fs
+
+from dlvpm_dist.errors import UserError
+
+
+def is_uri(location: str) -> bool:
+    return "://" in location
+
+
+def join(location: str, *names: str) -> str:
+    """A location inside a folder. A URI keeps its query, which can name an S3 endpoint."""
+    folder, mark, query = location.partition("?") if is_uri(location) else (location, "", "")
+    return posixpath.join(folder, *names) + mark + query
+
+
+@cache
+def _bucket_filesystem(scheme: str, bucket: str, query: str) -> fs.FileSystem:
+    return fs.FileSystem.from_uri(f"{scheme}://{bucket}/?{query}")[0]
+
+
+def locate(location: str) -> tuple[fs.FileSystem, str]:
+    """The filesystem that holds a location, and the path within it."""
+    if not is_uri(location):
+        return fs.LocalFileSystem(), os.path.abspath(location)
+    uri = urlsplit(location)
+    if uri.scheme == "file":
+        return fs.LocalFileSystem(), uri.path
+    if uri.scheme not in ("s3", "gs"):
+        raise UserError(f"{location}: give a local path, or an s3:// or gs:// URI.")
+    bucket = uri.netloc.rpartition("@")[2]
+    return _bucket_filesystem(uri.scheme, uri.netloc, uri.query), (bucket + uri.path).rstrip("/")
+
+
+def info(location: str) -> fs.FileInfo:
+    filesystem, path = locate(location)
+    return filesystem.get_file_info(path)
+
+
+def exists(location: str) -> bool:
+    return bool(info(location).type != fs.FileType.NotFound)
+
+
+def is_folder(location: str) -> bool:
+    return bool(info(location).type == fs.FileType.Directory)
+
+
+def list_files(folder: str) -> list[str]:
+    """The names of all files below a folder, relative to it and sorted."""
+    filesystem, path = locate(folder)
+    entries = filesystem.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=True))
+    return sorted(posixpath.relpath(entry.path, path) for entry in entries if entry.is_file)
+
+
+def open_file(location: str) -> pa.NativeFile:
+    """Open a file for random access."""
+    filesystem, path = locate(location)
+    if not filesystem.get_file_info(path).is_file:
+        raise UserError(f"{location}: there is no such file.")
+    return filesystem.open_input_file(path)
+
+
+@contextmanager
+def create_file(location: str) -> Iterator[pa.NativeFile]:
+    """Write a file that appears whole or not at all."""
+    filesystem, path = locate(location)
+    if not isinstance(filesystem, fs.LocalFileSystem):
+        # An object appears when its stream closes, so nothing is sent until all is written.
+        buffer = pa.BufferOutputStream()
+        yield buffer
+        with filesystem.open_output_stream(path, compression=None) as stream:
+            stream.write(buffer.getvalue())
+        return
+    filesystem.create_dir(posixpath.dirname(path))
+    partial = f"{path}.{uuid.uuid4().hex[:8]}.partial"
+    try:
+        with filesystem.open_output_stream(partial, compression=None) as stream:
+            yield stream
+        os.replace(partial, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.remove(partial)
+
+
+def remove(location: str) -> None:
+    """Delete a file or a folder, if it exists."""
+    filesystem, path = locate(location)
+    if is_folder(location):
+        filesystem.delete_dir(path)
+    elif exists(location):
+        filesystem.delete_file(path)
+
+
+def read_bytes(location: str) -> bytes:
+    with open_file(location) as file:
+        return bytes(file.read())
+
+
+def write_bytes(location: str, content: bytes) -> None:
+    with create_file(location) as file:
+        file.write(content)
+
+
+def read_json(location: str) -> Any:
+    try:
+        return json.loads(read_bytes(location))
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise UserError(f"{location} is damaged: {error}") from error
+
+
+def write_json(location: str, value: Any) -> None:
+    write_bytes(location, (json.dumps(value, indent=1, allow_nan=False) + "\n").encode())
