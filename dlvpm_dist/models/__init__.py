@@ -1,0 +1,1 @@
+"""Networks and the objectives that train them."""
