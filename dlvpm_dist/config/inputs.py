@@ -1,16 +1,44 @@
 """Job keys that say where a table lies and how to read it."""
 
+from typing import Literal
+
 from dlvpm_dist.config.section import Location, Section
 
 
-class MatrixInput(Section):
+class _Input(Section):
+    samples_in: Literal["rows", "columns"] | None = None
+    """Where the samples lie. By default, on the axis that shares IDs with the other files."""
+    id_column: str | None = None
+    """The column that names the rows. By default it is found by its name or by its IDs."""
+    sheet: str | None = None
+    """The sheet of an Excel workbook. Needed only when several sheets hold a table."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark. Needed only when numbers such as 1,234 leave it open."""
+
+
+class MatrixInput(_Input):
     """A file or folder that holds one view's numbers."""
 
     path: Location
     """The file or folder: a path relative to the job file, or a URI."""
+    format: str | None = None
+    """One of table, gct, long, maf, gdc_star, parquet, h5ad and h5mu. By default the content
+    decides, whatever the file's name."""
+    values: str | None = None
+    """Which numbers to take where the file has several kinds: a column of a STAR file or of a
+    long table, a Parquet list column, or an AnnData layer (also `raw`, or a key of `obsm`)."""
+    modality: str | None = None
+    """The modality of a MuData file. By default, the one named as the view is."""
+    ignore_columns: tuple[str, ...] = ()
+    """Columns to leave out, such as annotations. `*` stands for any text, as in `*_mut`."""
+    sample_sheet: Location | None = None
+    """A table that gives the patient of each sample, or GDC's sample sheet for STAR files."""
+    sequenced: Location | None = None
+    """For a MAF: a list of the sequenced samples, one ID a line, or a cBioPortal case list.
+    Those with no call in the MAF then count as unmutated, not as missing."""
 
 
-class TableInput(Section):
+class TableInput(_Input):
     """A table with one row for each patient, such as clinical data."""
 
     path: Location

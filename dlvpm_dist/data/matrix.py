@@ -23,6 +23,8 @@ class Matrix:
 
     features: Sequence[str]
     pieces: Sequence[Piece]
+    absent_is_zero: bool = False
+    """True for mutation calls: a gene that is not listed is unmutated, not unmeasured."""
 
     @classmethod
     def held(cls, samples: Sequence[str], features: Sequence[str], values: np.ndarray) -> "Matrix":
