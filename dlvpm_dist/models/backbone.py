@@ -1,7 +1,10 @@
 """A timm image model that turns tiles into features, for training and for fast inference."""
 
 import copy
-from typing import Any, Self
+import os
+import shutil
+from contextlib import suppress
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import safetensors.torch
@@ -15,7 +18,7 @@ from dlvpm_dist.errors import UserError, import_extra, suggestion
 
 DEFAULT_BACKBONE = "efficientnet_b0.ra_in1k"
 TILES_WORTH_COMPILING = 50_000
-"""For one worker. Compiling takes a minute or more, which a shorter job does not win back."""
+"""For one worker. Compiling takes about a minute, which a shorter job does not win back."""
 LARGEST_ROUNDING_ERROR = 0.05
 """The most that half precision may move features, as a share of their spread between tiles."""
 
@@ -125,6 +128,31 @@ def fold_batch_norms(network: nn.Module, images: torch.Tensor) -> nn.Module:
     return folded if unchanged else copy.deepcopy(network).eval()
 
 
+class Precision(NamedTuple):
+    dtype: torch.dtype
+    exact_stride: int = 0
+    """Stages up to this stride stay in float32. They cause most of the rounding error, while
+    the later, wider stages give most of the gain in speed."""
+
+
+FLOAT32 = Precision(torch.float32)
+
+
+def _convert(network: Any, precision: Precision) -> torch.dtype:
+    """Change a network's precision in place, and return the type that its input must have."""
+    dtype, stride = precision
+    stages = getattr(network, "feature_info", []) if stride else []
+    early = [stage["module"] for stage in stages if stage["reduction"] <= stride]
+    if not early:
+        network.to(dtype)
+        return dtype
+    boundary, modules = network.get_submodule(early[-1]), list(network.modules())
+    boundary.register_forward_hook(lambda _module, _inputs, output: output.to(dtype))
+    for module in modules[modules.index(boundary) + len(list(boundary.modules())) :]:
+        module.to(dtype)
+    return torch.float32
+
+
 class Embedder:
     """Fast inference: uint8 tiles [n, height, width, 3] to float32 features [n, n_features].
 
@@ -137,25 +165,27 @@ class Embedder:
         backbone: Backbone,
         *,
         device: str = "cpu",
-        precision: torch.dtype = torch.float32,
+        precision: Precision = FLOAT32,
         expected_tiles: int = 0,
     ) -> None:
-        self.device, self.precision = torch.device(device), precision
+        self.device = torch.device(device)
         # On a CPU, the activations of a small batch stay in cache.
         self.batch_size = 4 if self.device.type == "cpu" else 256
         self.backbone = copy.deepcopy(backbone).cpu().eval().requires_grad_(False)
         noise = np.random.default_rng(0).integers(0, 256, (1, 224, 224, 3), np.uint8)
         probe = self.backbone.normalize(torch.from_numpy(noise))
         network: Any = fold_batch_norms(self.backbone.network, probe)
-        self.backbone.network = network.to(dtype=precision, memory_format=torch.channels_last)
+        self.input_dtype = _convert(network, precision)
+        self.backbone.network = network.to(memory_format=torch.channels_last)
         self.backbone.to(self.device)
-        self.compiled = expected_tiles >= TILES_WORTH_COMPILING
+        has_compiler = shutil.which(os.environ.get("CXX", "g++")) is not None
+        self.compiled = has_compiler and expected_tiles >= TILES_WORTH_COMPILING
         self._run = self._features
         if self.compiled:
             self._run = torch.compile(self._features, dynamic=False, options={"freezing": True})
 
     def _features(self, tiles: torch.Tensor) -> torch.Tensor:
-        return self.backbone.network(self.backbone.normalize(tiles).to(self.precision)).float()
+        return self.backbone.network(self.backbone.normalize(tiles).to(self.input_dtype)).float()
 
     @torch.no_grad()
     def __call__(self, tiles: np.ndarray) -> np.ndarray:
@@ -170,26 +200,26 @@ class Embedder:
         return features
 
 
-def choose_precision(backbone: Backbone, tiles: np.ndarray, device: str = "cpu") -> torch.dtype:
-    """Half precision if the device is faster in it and these tiles' features hold, else float32.
+def choose_precision(backbone: Backbone, tiles: np.ndarray, device: str = "cpu") -> Precision:
+    """The most half precision that the device runs natively and these tiles' features bear.
 
     Call it once, on a few dozen training tiles, and give the answer to every worker.
     """
-    if torch.device(device).type == "cuda":
-        half = torch.float16
-    elif torch.cpu._is_avx512_bf16_supported():
-        half = torch.bfloat16
-    else:
-        return torch.float32
-    error = rounding_error(backbone, tiles, half, device)
-    return half if error < LARGEST_ROUNDING_ERROR else torch.float32
-
-
-def rounding_error(
-    backbone: Backbone, tiles: np.ndarray, precision: torch.dtype, device: str = "cpu"
-) -> float:
-    """How far `precision` moves features from float32, relative to their spread between tiles."""
+    on_gpu = torch.device(device).type == "cuda"
+    if not on_gpu and not torch.cpu._is_avx512_bf16_supported():
+        return FLOAT32
     exact = Embedder(backbone, device=device)(tiles)
-    rounded = Embedder(backbone, device=device, precision=precision)(tiles)
+    for stride in (0, 8, 16):
+        precision = Precision(torch.float16 if on_gpu else torch.bfloat16, stride)
+        # Not every architecture can change its precision part of the way through.
+        with suppress(RuntimeError, AttributeError):
+            rounded = Embedder(backbone, device=device, precision=precision)(tiles)
+            if rounding_error(rounded, exact) < LARGEST_ROUNDING_ERROR:
+                return precision
+    return FLOAT32
+
+
+def rounding_error(rounded: np.ndarray, exact: np.ndarray) -> float:
+    """How far features have moved, relative to their spread between tiles."""
     spread = float(np.linalg.norm(exact - exact.mean(axis=0)))
     return float(np.linalg.norm(rounded - exact)) / spread if spread else float("inf")
