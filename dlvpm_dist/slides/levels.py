@@ -16,6 +16,8 @@ CACHE_BYTES = 48 * 2**20
 # Aperio stores RGB in JPEG streams that do not say so. This Adobe segment tells the decoder.
 _RGB_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 
+Reader = Callable[[int, int, int, int], np.ndarray]
+
 
 @dataclass(frozen=True)
 class Level:
@@ -23,7 +25,7 @@ class Level:
     height: int
     downsample: float
     """Level-0 pixels per pixel of this level."""
-    read: Callable[[int, int, int, int], np.ndarray]
+    read: Reader
     """RGB pixels of (x, y, width, height), which is in this level's pixels and within bounds."""
 
 
@@ -40,7 +42,9 @@ def openslide_levels(slide: openslide.OpenSlide, tiff: tifffile.TiffFile | None)
     levels = []
     for index, (width, height) in enumerate(slide.level_dimensions):
         page = pages.get((height, width, 3))
-        read = _JpegTiles(page).read if page else partial(_read_region, slide, index)
+        read: Reader = partial(_read_region, slide, index)
+        if page and _agree(direct := _JpegTiles(page).read, read):
+            read = direct
         levels.append(Level(width, height, _downsample(slide, index), read))
     return levels
 
@@ -60,6 +64,14 @@ def _read_region(
     region = slide.read_region((round(x * reported), round(y * reported)), index, (width, height))
     colour = slide.properties.get(openslide.PROPERTY_NAME_BACKGROUND_COLOR, "ffffff")
     return flatten(region, ImageColor.getrgb(f"#{colour}"))
+
+
+def _agree(direct: Reader, general: Reader) -> bool:
+    """A TIFF's tags and its JPEG streams can name different colour spaces. OpenSlide decides."""
+    try:
+        return np.allclose(direct(0, 0, 1, 1), general(0, 0, 1, 1).astype(int), atol=4)
+    except ValueError:
+        return False
 
 
 def _plain(page: Any) -> bool:

@@ -26,6 +26,14 @@ def test_direct_decoding_matches_openslide_on_aperio_rgb(reference_data):
     assert_direct_decoding_matches_openslide(reference_data / "slides_he/CMU-1-Small-Region.svs")
 
 
+def test_openslide_decides_where_tags_and_streams_disagree(slide_file):
+    with tifffile.TiffFile(slide_file, mode="r+") as tiff:
+        tiff.pages[0].tags["PhotometricInterpretation"].overwrite(tifffile.PHOTOMETRIC.RGB)
+    with openslide.OpenSlide(slide_file) as expected, open_slide(str(slide_file)) as slide:
+        region = expected.read_region((0, 0), 0, (99, 99)).convert("RGB")
+        np.testing.assert_array_equal(slide.levels[0].read(0, 0, 99, 99), region)
+
+
 @pytest.mark.parametrize("suffix", ["png", "tif"])
 def test_printing_resolution_is_not_believed(tmp_path, suffix):
     path = str(tmp_path / f"scan.{suffix}")
