@@ -1,0 +1,124 @@
+"""DLVs against any outside table: clinical variables, dependency scores, cell types."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from dlvpm_dist.analysis.design import (
+    Adjustment,
+    as_numbers,
+    column_space,
+    confound_matrix,
+    indicators,
+)
+from dlvpm_dist.analysis.inference import correlation_p, false_discovery_rates, row_groups
+from dlvpm_dist.analysis.scores import FEWEST_PATIENTS, Scores, shared_patients, view_scores
+from dlvpm_dist.errors import UserError
+
+COLUMNS = ["view", "dlv", "variable", "kind", "patients", "r", "p", "fdr", "note"]
+NO_VARIATION = "It does not vary among these patients once the confounds are removed."
+
+
+def associate(
+    scores: Scores,
+    table: pd.DataFrame,
+    confounds: pd.DataFrame | None = None,
+    method: Literal["pearson", "spearman"] = "pearson",
+) -> pd.DataFrame:
+    """One row for each view, DLV and column of `table`, over the patients who have a value.
+
+    For numbers, `r` is the partial correlation. For categories it is the partial multiple
+    correlation, which has no sign, with the F-test's p. `fdr` is over the whole result.
+    A variable that cannot be tested has no p, and its `note` says why.
+    """
+    if method not in ("pearson", "spearman"):
+        raise UserError(f"Unknown method '{method}'. Choose pearson or spearman.")
+    if table.columns.empty:
+        raise UserError("The table has no variables to test.")
+    pages = []
+    for view in scores:
+        dlvs = view_scores(scores, view)
+        patients = shared_patients({f"the {view} scores": dlvs, "the table": table})
+        tester = _Tester(dlvs.loc[patients], confound_matrix(confounds, patients), method)
+        pages += [page.assign(view=view) for page in tester.pages(table.loc[patients])]
+    result = pd.concat(pages, ignore_index=True)
+    result["fdr"] = false_discovery_rates(result["p"].to_numpy())
+    return result[COLUMNS].sort_values("p", kind="stable", ignore_index=True)
+
+
+class _Tester:
+    def __init__(self, dlvs: pd.DataFrame, design: np.ndarray, method: str) -> None:
+        self.names, self.dlvs, self.design = dlvs.columns, dlvs.to_numpy(float), design
+        self.ranked = method == "spearman"
+
+    def pages(self, table: pd.DataFrame) -> Iterator[pd.DataFrame]:
+        numeric = [table.select_dtypes(["number", "bool"]).astype(float)]
+        for _, column in table.select_dtypes(exclude=["number", "bool"]).items():
+            try:
+                numbers = as_numbers(column)
+                if numbers is None:
+                    yield self._categories(column)
+                else:
+                    numeric.append(numbers.to_frame())
+            except UserError as error:
+                yield self._untested([column.name], "text", column.count(), str(error))
+        numbers = pd.concat(numeric, axis=1)
+        values = numbers.to_numpy()
+        known = np.isfinite(values)
+        # Variables with the same gaps share one adjustment and one matrix product.
+        for group in row_groups(known.T):
+            rows, variables = known[:, group[0]], list(numbers.columns[group])
+            try:
+                yield self._numbers(variables, values[np.ix_(rows, group)], rows)
+            except UserError as error:
+                yield self._untested(variables, "numbers", rows.sum(), str(error))
+
+    def _adjustment(self, rows: np.ndarray) -> Adjustment:
+        if rows.sum() < FEWEST_PATIENTS:
+            raise UserError(f"Fewer than {FEWEST_PATIENTS} patients have a value.")
+        return Adjustment(self.design[rows])
+
+    def _unit(self, values: np.ndarray, adjustment: Adjustment) -> np.ndarray:
+        return adjustment.unit_residuals(stats.rankdata(values, axis=0) if self.ranked else values)
+
+    def _numbers(self, variables: list, values: np.ndarray, rows: np.ndarray) -> pd.DataFrame:
+        adjustment = self._adjustment(rows)
+        unit = self._unit(values, adjustment)
+        r = unit.T @ self._unit(self.dlvs[rows], adjustment)
+        r[~unit.any(axis=0)] = np.nan
+        p = correlation_p(r, adjustment.degrees_of_freedom - 1)
+        return self._page(variables, "numbers", rows.sum(), r, p)
+
+    def _categories(self, column: pd.Series) -> pd.DataFrame:
+        rows = column.notna().to_numpy()
+        adjustment = self._adjustment(rows)
+        if column.nunique() > adjustment.degrees_of_freedom / 2:
+            raise UserError(f"{column.nunique()} levels are too many for {rows.sum()} patients.")
+        levels = column_space(adjustment.unit_residuals(indicators(column[rows]).to_numpy()))
+        used = levels.shape[1]
+        if not used:
+            raise UserError(NO_VARIATION)
+        explained = ((levels.T @ self._unit(self.dlvs[rows], adjustment)) ** 2).sum(axis=0)
+        p = stats.beta.sf(explained, used / 2, (adjustment.degrees_of_freedom - used) / 2)
+        return self._page([column.name], "categories", rows.sum(), np.sqrt(explained), p)
+
+    def _untested(self, variables: list, kind: str, patients: int, why: str) -> pd.DataFrame:
+        nothing = np.full((len(variables), len(self.names)), np.nan)
+        return self._page(variables, kind, patients, nothing, nothing).assign(note=why)
+
+    def _page(
+        self, variables: list, kind: str, patients: int, r: np.ndarray, p: np.ndarray
+    ) -> pd.DataFrame:
+        page = {
+            "dlv": np.tile(self.names, len(variables)),
+            "variable": pd.Index(variables).repeat(len(self.names)),
+            "kind": kind,
+            "patients": patients,
+            "r": r.ravel(),
+            "p": p.ravel(),
+            "note": np.where(np.isnan(p.ravel()), NO_VARIATION, ""),
+        }
+        return pd.DataFrame(page)

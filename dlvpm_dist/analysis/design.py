@@ -1,0 +1,110 @@
+"""Turning clinical columns into numbers, and clearing variables of confounds."""
+
+import numpy as np
+import pandas as pd
+
+from dlvpm_dist.errors import UserError, some
+
+FEWEST_DEGREES_OF_FREEDOM = 4
+
+
+def as_numbers(column: pd.Series) -> pd.Series | None:
+    """The column as floats, or None if it holds categories."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return None
+    numbers = pd.to_numeric(column, errors="coerce").astype(float)
+    words = column[numbers.isna() & column.notna()]
+    if words.empty:
+        return numbers.where(np.isfinite(numbers))
+    if numbers.nunique() > max(10, 2 * words.nunique()):
+        raise UserError(
+            f"'{column.name}' holds numbers and also text ({some(words.unique())}). "
+            "Replace the text with numbers, or leave those cells empty."
+        )
+    return None
+
+
+def indicators(column: pd.Series) -> pd.DataFrame:
+    """A 0/1 column for each level but the commonest, which is the reference."""
+    counts = column.dropna().astype(str).value_counts().sort_index()
+    reference = counts.idxmax()
+    text = column.astype(str)
+    coded = {
+        f"{column.name}: {level} vs {reference}": text == level
+        for level in counts.index.drop(reference)
+    }
+    return pd.DataFrame(coded, column.index, dtype=float).where(column.notna(), axis=0)
+
+
+def numeric_design(table: pd.DataFrame) -> pd.DataFrame:
+    """Numbers as they are and categories as indicators. A missing cell stays missing."""
+    parts = []
+    for _, column in table.items():
+        numbers = as_numbers(column)
+        parts.append(indicators(column) if numbers is None else numbers)
+    return pd.concat(parts, axis=1) if parts else table
+
+
+def confound_matrix(confounds: pd.DataFrame | None, patients: pd.Index) -> np.ndarray:
+    """[patients, columns]. A column with gaps gains an indicator, so that nobody is dropped."""
+    if confounds is None:
+        return np.empty((len(patients), 0))
+    if confounds.index.has_duplicates or not patients.isin(confounds.index).any():
+        raise UserError(
+            f"The confounds need one row for each patient, with IDs such as {some(patients)}. "
+            f"They have {some(confounds.index)}."
+        )
+    values = numeric_design(confounds.reindex(patients)).to_numpy(float)
+    missing = np.isnan(values)
+    return np.hstack([np.where(missing, 0, values), missing[:, missing.any(axis=0)]])
+
+
+def unit_columns(residuals: np.ndarray, before: np.ndarray) -> np.ndarray:
+    """Scale residuals to length 1, or to 0 where only rounding error is left of `before`."""
+    length = np.linalg.norm(residuals, axis=0)
+    return residuals / np.where(length > 1e-7 * np.linalg.norm(before, axis=0), length, np.inf)
+
+
+def column_space(values: np.ndarray) -> np.ndarray:
+    """An orthonormal basis for columns that are each at most 1 long."""
+    directions, lengths, _ = np.linalg.svd(values, full_matrices=False)
+    return directions[:, lengths > 1e-7]
+
+
+class Adjustment:
+    """Least-squares removal of an intercept and the confounds, within one set of patients."""
+
+    def __init__(self, design: np.ndarray) -> None:
+        patients = len(design)
+        varying = column_space(unit_columns(design - design.mean(axis=0), design))
+        self.basis = np.hstack([np.full((patients, 1), patients**-0.5), varying])
+        self.degrees_of_freedom = patients - self.basis.shape[1]
+        if self.degrees_of_freedom < FEWEST_DEGREES_OF_FREEDOM:
+            raise UserError(
+                f"{patients} patients are too few for a test with {varying.shape[1]} confound "
+                "columns. Use more patients, such as out-of-fold scores, or fewer confounds."
+            )
+
+    def residuals(self, values: np.ndarray) -> np.ndarray:
+        return values - self.basis @ (self.basis.T @ values)
+
+    def unit_residuals(self, values: np.ndarray) -> np.ndarray:
+        """Columns whose inner products are partial correlations."""
+        return unit_columns(self.residuals(values), values)
+
+
+def clear_confounds(
+    values: pd.DataFrame, confounds: pd.DataFrame | None, fit_on: pd.Index
+) -> pd.DataFrame:
+    """Subtract the confounds' effect as estimated on `fit_on`. An unseen level gets the average."""
+    if confounds is None:
+        return values
+    design = confound_matrix(confounds, values.index)
+    fitted = values.index.isin(fit_on)
+    centred = design - design[fitted].mean(axis=0)
+    spread = centred[fitted].std(axis=0)
+    centred /= np.where(spread > 1e-12, spread, np.inf)
+    unseen = (design[:, spread <= 1e-12] != design[fitted][0, spread <= 1e-12]).any(axis=1)
+    centred[unseen] = 0
+    effects = np.linalg.lstsq(centred[fitted], values.to_numpy(float)[fitted], rcond=1e-9)[0]
+    return values - centred @ effects

@@ -1,0 +1,71 @@
+"""Resampling and multiple testing, shared by the analyses."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from dlvpm_dist.errors import UserError
+
+
+def require_draws(draws: int, name: str) -> None:
+    if draws < 19:
+        raise UserError(f"{draws} {name} cannot reach p = 0.05. Ask for at least 19, better 1,000.")
+
+
+def block_sizes(total: int, cells_each: int, most_cells: int = 4_000_000) -> Iterator[int]:
+    """Split draws into blocks of bounded memory."""
+    size = max(1, most_cells // cells_each)
+    return (min(size, total - start) for start in range(0, total, size))
+
+
+def bootstrap_counts(rng: np.random.Generator, resamples: int, patients: int) -> np.ndarray:
+    """[resamples, patients]: how often each patient is drawn."""
+    draws = rng.integers(patients, size=(resamples, patients))
+    draws += patients * np.arange(resamples)[:, None]
+    return np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape).astype(float)
+
+
+def percentile_interval(draws: np.ndarray) -> np.ndarray:
+    """[2, ...]: the central 95% of the draws along the first axis."""
+    return np.nanpercentile(draws, [2.5, 97.5], axis=0)
+
+
+def bootstrap_p(draws: np.ndarray) -> np.ndarray:
+    """The two-sided p-value at which a percentile interval just reaches zero."""
+    tail = np.minimum((draws <= 0).sum(axis=0), (draws >= 0).sum(axis=0))
+    return np.minimum(1, 2 * (tail + 1) / (np.isfinite(draws).sum(axis=0) + 1))
+
+
+def paired_summary(name: str, estimates: np.ndarray, draws: np.ndarray) -> pd.DataFrame:
+    """A row for each method in draws [resamples, methods], set against the first method."""
+    table = pd.DataFrame({name: estimates})
+    table["low"], table["high"] = percentile_interval(draws)
+    table["difference"] = estimates - estimates[0]
+    table["difference_low"], table["difference_high"] = percentile_interval(draws - draws[:, :1])
+    table["p"] = bootstrap_p(draws - draws[:, :1])
+    table.loc[0, "difference":] = np.nan
+    return table
+
+
+def correlation_p(r: np.ndarray, degrees_of_freedom: np.ndarray | float) -> np.ndarray:
+    """The two-sided p-value of a correlation's t-test."""
+    return stats.beta.cdf(np.clip(1 - r**2, 0, 1), degrees_of_freedom / 2, 0.5)
+
+
+def false_discovery_rates(p: np.ndarray) -> np.ndarray:
+    """Benjamini-Hochberg adjusted p-values. Tests that could not be made are not counted."""
+    adjusted = np.full(p.shape, np.nan)
+    tested = np.isfinite(p)
+    if tested.any():
+        adjusted[tested] = stats.false_discovery_control(p[tested])
+    return adjusted
+
+
+def row_groups(rows: np.ndarray) -> list[np.ndarray]:
+    """The positions of each distinct row."""
+    groups: dict[bytes, list[int]] = {}
+    for position, row in enumerate(rows):
+        groups.setdefault(row.tobytes(), []).append(position)
+    return [np.array(positions) for positions in groups.values()]

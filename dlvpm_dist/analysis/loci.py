@@ -1,0 +1,166 @@
+"""Which features of a view go with the DLVs of other views, by max-statistic permutation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from dlvpm_dist.analysis.design import Adjustment, confound_matrix
+from dlvpm_dist.analysis.inference import block_sizes, require_draws, row_groups
+from dlvpm_dist.analysis.scores import Scores, shared_patients, view_scores
+from dlvpm_dist.errors import UserError
+
+# A block of correlations this size stays in the processor's cache between passes.
+LOCI_AT_ONCE = 512
+COLUMNS_AT_ONCE = 640
+# Sparse features tie with their permutations, and float32 must not break those ties.
+TIE = 1e-5
+
+
+@dataclass(frozen=True)
+class _Target:
+    """One view's DLVs, over those of the tested patients who have that view."""
+
+    rows: np.ndarray
+    adjustment: Adjustment
+    dlvs: np.ndarray
+    """[patients, dlvs]: unit residuals in `rows`, zero elsewhere."""
+
+    def permuted(self, orders: np.ndarray) -> np.ndarray:
+        """[rows, orders * dlvs], cleared of confounds again after the shuffle."""
+        shuffled = self.dlvs[orders.T[self.rows]].reshape(len(self.rows), -1)
+        return self.adjustment.unit_residuals(shuffled).astype(np.float32)
+
+
+def find_loci(
+    features: pd.DataFrame,
+    scores: Scores,
+    against: Sequence[str],
+    confounds: pd.DataFrame | None = None,
+    permutations: int = 10_000,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """Test each feature against each DLV of the views in `against`.
+
+    Pass a view's `neighbours` for the paper's overall test, or one view for its histology test.
+    `statistic` is the harmonic mean of the absolute correlations `r_<view>`, signed by their
+    arithmetic mean. `p_adjusted` controls the family-wise error over the features for one DLV,
+    and `p_all_dlvs` over the features and all DLVs together.
+    """
+    require_draws(permutations, "permutations")
+    if not against or features.columns.empty:
+        raise UserError("The loci test needs at least one feature and one view to test it against.")
+    tables = {view: view_scores(scores, view) for view in against}
+    members = [shared_patients({"the features": features, v: t}) for v, t in tables.items()]
+    patients = members[0].append(members[1:]).unique().sort_values()
+    present = np.column_stack([patients.isin(member) for member in members])
+    design = confound_matrix(confounds, patients)
+    targets = [
+        _target(table.reindex(patients).to_numpy(float), np.flatnonzero(has), design)
+        for table, has in zip(tables.values(), present.T, strict=True)
+    ]
+
+    blocks, correlations = _unit_features(features, patients, targets)
+    with np.errstate(divide="ignore"):
+        strength = len(targets) / (1 / np.abs(correlations)).sum(axis=0)
+    null = _null_maxima(blocks, targets, _exchangeable(design, present), permutations, seed)
+
+    pages = []
+    for n, dlv in enumerate(tables[against[0]].columns):
+        page = {
+            "feature": features.columns,
+            "dlv": dlv,
+            "statistic": np.copysign(strength[:, n], correlations[..., n].sum(axis=0)),
+            **{f"r_{view}": correlations[k, :, n] for k, view in enumerate(tables)},
+            "p_adjusted": _exceedance(null[:, n], strength[:, n]),
+            "p_all_dlvs": _exceedance(null.max(axis=1), strength[:, n]),
+            "patients": len(patients),
+        }
+        pages.append(pd.DataFrame(page).iloc[np.argsort(-strength[:, n], kind="stable")])
+    return pd.concat(pages, ignore_index=True)
+
+
+def _target(dlvs: np.ndarray, rows: np.ndarray, design: np.ndarray) -> _Target:
+    adjustment = Adjustment(design[rows])
+    padded = np.zeros_like(dlvs)
+    padded[rows] = adjustment.unit_residuals(dlvs[rows])
+    return _Target(rows, adjustment, padded)
+
+
+def _unit_features(
+    features: pd.DataFrame, patients: pd.Index, targets: list[_Target]
+) -> tuple[list[list[np.ndarray]], np.ndarray]:
+    """Blocks of [loci, rows] for each target, and correlations as [targets, loci, dlvs]."""
+    table, order = features.to_numpy(), features.index.get_indexer(patients)
+    blocks, correlations = [], []
+    for start in range(0, table.shape[1], LOCI_AT_ONCE):
+        values = table[order, start : start + LOCI_AT_ONCE].astype(float)
+        known = np.isfinite(values)
+        means = values.sum(axis=0, where=known) / np.maximum(known.sum(axis=0), 1)
+        values = np.where(known, values, means)
+        # Targets with the same patients share one copy.
+        distinct = {target.rows.tobytes(): target for target in targets}
+        exact = {key: t.adjustment.unit_residuals(values[t.rows]).T for key, t in distinct.items()}
+        single = {key: np.ascontiguousarray(unit, np.float32) for key, unit in exact.items()}
+        blocks.append([single[t.rows.tobytes()] for t in targets])
+        correlations.append(np.stack([exact[t.rows.tobytes()] @ t.dlvs[t.rows] for t in targets]))
+    return blocks, np.concatenate(correlations, axis=1)
+
+
+def _exchangeable(design: np.ndarray, present: np.ndarray) -> list[np.ndarray]:
+    """Groups within which patients are shuffled: same views and, for categories, same level."""
+    categorical = np.isin(design, (0, 1)).all() or (
+        len(row_groups(design)) == Adjustment(design).basis.shape[1]
+    )
+    if categorical:
+        groups = row_groups(np.hstack([present, design]))
+        if len(groups) <= len(design) / 2:
+            return groups
+    return row_groups(present)
+
+
+def _null_maxima(
+    blocks: list[list[np.ndarray]],
+    targets: list[_Target],
+    groups: list[np.ndarray],
+    permutations: int,
+    seed: int,
+) -> np.ndarray:
+    """[permutations, dlvs]: the largest statistic over all loci."""
+    rng = np.random.default_rng(seed)
+    patients, dlvs = targets[0].dlvs.shape
+    labels = np.empty(patients)
+    for label, group in enumerate(groups):
+        labels[group] = label
+    places = np.argsort(np.concatenate(groups))
+    maxima = []
+    for size in block_sizes(permutations, dlvs, COLUMNS_AT_ONCE):
+        orders = np.argsort(labels + rng.random((size, patients)), axis=1)[:, places]
+        shuffled = [target.permuted(orders) for target in targets]
+        maxima.append(_largest_statistic(blocks, shuffled).reshape(size, dlvs))
+    return np.concatenate(maxima)
+
+
+def _largest_statistic(blocks: list[list[np.ndarray]], shuffled: list[np.ndarray]) -> np.ndarray:
+    columns = shuffled[0].shape[1]
+    buffers = np.empty((2, LOCI_AT_ONCE, columns), np.float32)
+    largest = np.zeros(columns, np.float32)
+    with np.errstate(divide="ignore", over="ignore"):
+        for block in blocks:
+            total, term = buffers[:, : len(block[0])]
+            np.abs(np.matmul(block[0], shuffled[0], out=total), out=total)
+            if len(block) == 1:
+                np.maximum(largest, total.max(axis=0), out=largest)
+                continue
+            np.divide(1, total, out=total)
+            for loci, dlvs in zip(block[1:], shuffled[1:], strict=True):
+                np.abs(np.matmul(loci, dlvs, out=term), out=term)
+                total += np.divide(1, term, out=term)
+            np.maximum(largest, len(block) / total.min(axis=0), out=largest)
+    return largest
+
+
+def _exceedance(null: np.ndarray, observed: np.ndarray) -> np.ndarray:
+    at_least = len(null) - np.searchsorted(np.sort(null), observed - TIE)
+    return (at_least + 1) / (len(null) + 1)

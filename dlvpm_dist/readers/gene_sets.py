@@ -1,0 +1,41 @@
+"""Gene sets in GMT format: on each line a name, a description and the genes, between tabs."""
+
+import csv
+import io
+
+import pyarrow as pa
+
+from dlvpm_dist import storage
+from dlvpm_dist.errors import UserError
+
+
+def read_gene_sets(location: str) -> dict[str, list[str]]:
+    compression = "gzip" if ".gmt.gz" in location.lower() else None
+    try:
+        with pa.input_stream(storage.open_file(location), compression) as stream:
+            text = stream.read().decode("utf-8-sig")
+        lines = list(csv.reader(io.StringIO(text, newline=""), delimiter="\t"))
+    except (UnicodeDecodeError, OSError, csv.Error) as error:
+        raise UserError(f"{location} is not a GMT file in UTF-8 text: {error}") from error
+
+    sets: dict[str, list[str]] = {}
+    for number, line in enumerate(lines, start=1):
+        cells = [cell.strip() for cell in line]
+        if not any(cells):
+            continue
+        if len(cells) < 2:
+            raise UserError(
+                f"{location}, line {number}: expected a name, a description and genes, "
+                "separated by tabs. Save the gene sets in GMT format."
+            )
+        if cells[0] in sets:
+            raise UserError(
+                f"{location}, line {number}: a second set is named '{cells[0]}'. Rename it."
+            )
+        # Enrichr's libraries may follow each gene with a comma and a weight.
+        sets[cells[0]] = list(dict.fromkeys(cell.split(",")[0] for cell in cells[2:] if cell))
+    if not any(sets.values()):
+        raise UserError(
+            f"{location} lists no genes. Each line needs a name, a description and genes."
+        )
+    return sets
