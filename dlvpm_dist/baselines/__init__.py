@@ -1,0 +1,1 @@
+"""Other methods that DLVPM is compared with, and the comparison itself."""
