@@ -64,7 +64,7 @@ class _Tester:
                 else:
                     numeric.append(numbers.to_frame())
             except UserError as error:
-                yield self._untested([column.name], "text", column.count(), str(error))
+                yield self._untested([column.name], "categories", column.count(), str(error))
         numbers = pd.concat(numeric, axis=1)
         values = numbers.to_numpy()
         known = np.isfinite(values)

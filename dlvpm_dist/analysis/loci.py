@@ -110,14 +110,10 @@ def _unit_features(
 
 def _exchangeable(design: np.ndarray, present: np.ndarray) -> list[np.ndarray]:
     """Groups within which patients are shuffled: same views and, for categories, same level."""
-    categorical = np.isin(design, (0, 1)).all() or (
-        len(row_groups(design)) == Adjustment(design).basis.shape[1]
-    )
-    if categorical:
-        groups = row_groups(np.hstack([present, design]))
-        if len(groups) <= len(design) / 2:
-            return groups
-    return row_groups(present)
+    # An indicator has two values, or three where unseen levels were given its mean.
+    categorical = [len(np.unique(column)) <= 3 for column in design.T]
+    groups = row_groups(np.hstack([present, design[:, categorical]]))
+    return groups if len(groups) <= len(design) / 2 else row_groups(present)
 
 
 def _null_maxima(

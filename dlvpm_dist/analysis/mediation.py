@@ -80,8 +80,8 @@ def _one_source(
         table[name] = estimate
         table[f"{name}_low"], table[f"{name}_high"] = percentile_interval(draws[name])
     return table.assign(
-        # A share means nothing when the direct and indirect effects oppose each other.
-        proportion_mediated=np.where((share >= 0) & (share <= 1), share, np.nan),
+        # A share means nothing when the indirect effect opposes the total.
+        proportion_mediated=np.where(share >= 0, share, np.nan),
         bootstrap_p=bootstrap_p(draws["indirect"]),
         sobel_z=z,
         sobel_p=2 * stats.norm.sf(np.abs(z)),

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 from sklearn.model_selection import StratifiedKFold
 
 from dlvpm_dist.analysis.design import clear_confounds, numeric_design
@@ -30,11 +31,16 @@ def hazard_ratios(
     """One row for each term of one Cox model, with Efron's ties and 95% Wald intervals.
 
     A DLV's ratio is per standard deviation, and a covariate's per unit. `fdr` is over the DLVs.
+    `joint_p` tests all the DLVs together, beyond the covariates, by the likelihood ratio.
     A small `proportional_p` says that the term's effect changes with time.
     """
     terms, patients = _terms(dlvs, outcome, covariates, confounds, dlvs.index)
     model, data = _fit(terms.loc[patients], outcome, penalty=0)
-    summary = model.summary
+    summary, is_dlv = model.summary, terms.columns.isin(dlvs.columns)
+    gain = model.log_likelihood_ratio_test().test_statistic
+    if not is_dlv.all():
+        without, _ = _fit(terms.loc[patients, ~is_dlv], outcome, penalty=0)
+        gain = 2 * (model.log_likelihood_ - without.log_likelihood_)
     check = import_extra("lifelines.statistics", "analysis").proportional_hazard_test
     with np.errstate(over="ignore"):
         columns = {
@@ -45,11 +51,9 @@ def hazard_ratios(
             "coef": summary["coef"],
             "se": summary["se(coef)"],
             "p": summary["p"],
-            "fdr": false_discovery_rates(
-                np.where(terms.columns.isin(dlvs.columns), summary["p"], np.nan)
-            ),
+            "fdr": false_discovery_rates(np.where(is_dlv, summary["p"], np.nan)),
             "proportional_p": check(model, data).summary["p"].reindex(summary.index),
-            "model_p": model.log_likelihood_ratio_test().p_value,
+            "joint_p": stats.chi2.sf(gain, is_dlv.sum()),
             "patients": len(data),
             "events": int(data["event"].sum()),
         }

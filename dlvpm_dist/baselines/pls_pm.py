@@ -26,6 +26,10 @@ def fit_pls_pm(
     """Fit by the centroid scheme. With more features than patients, mode B interpolates."""
     if mode not in ("A", "B"):
         raise UserError(f"PLS-PM has modes A and B, not '{mode}'.")
+    for name, links in zip(views, path_matrix, strict=True):
+        linked = [present[other] for other, link in zip(views, links, strict=True) if link]
+        if not np.any(present[name] & np.any(linked, axis=0)):
+            raise UserError(f"No training patient has both {name} and a view linked to it.")
     means, centred = centred_views(views, present, components)
     blocks = [_Block(name, values, mode, components) for name, values in centred.items()]
     found = []

@@ -60,10 +60,14 @@ def family_wise_error(case, runs=400):
         if case == "missing views":
             scores = {"a": scores["a"].iloc[:48], "b": scores["b"].iloc[12:]}
         if case == "site and age":
+            noisy = 1 + 2 * sites[0]
             sites["age"] = rng.normal(size=60)
             features, scores = (
-                features.add(sites.age, axis=0),
-                {view: table.add(sites.age, axis=0) for view, table in scores.items()},
+                features.mul(noisy, axis=0).add(sites.age, axis=0),
+                {
+                    view: table.mul(noisy, axis=0).add(sites.age, axis=0)
+                    for view, table in scores.items()
+                },
             )
         confounds = None if case in ("plain", "site ignored") else sites
         table = find_loci(features, scores, VIEWS, confounds, permutations=99, seed=run)

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from lifelines.utils import concordance_index
+from scipy.stats import chi2
 
 from dlvpm_dist.analysis.concordance import concordance
 from dlvpm_dist.analysis.events import survival_outcome
@@ -33,6 +34,7 @@ def test_matches_coxph_on_rossi(reference_data):
     np.testing.assert_allclose(
         hazard_ratios(terms, outcome).coef / terms.std().values, coef, atol=1e-5
     )
+    assert chi2.isf(hazard_ratios(terms, outcome).joint_p[0], 7) == pytest.approx(33.27, abs=0.01)
     c_index = concordance(terms @ table.coef.to_numpy(), outcome, 20).c_index[0]
     assert c_index == pytest.approx(0.640329, abs=1e-6)
 
@@ -48,6 +50,13 @@ def test_the_planted_hazard_is_found_and_the_site_is_not():
     np.testing.assert_allclose(np.mean(modelled, axis=0), [0.7, 0], atol=0.05)
     # Leaving the site's own hazard out of the model shrinks a ratio towards 1.
     assert 0.55 < np.mean(cleared, axis=0)[0] < 0.7 and abs(np.mean(cleared, axis=0)[1]) < 0.05
+
+
+def test_the_joint_test_gives_the_dlvs_no_credit_for_the_covariates():
+    dlvs, outcome, sites = cohort()
+    table = hazard_ratios(dlvs[["dlv2"]], outcome, sites.join(dlvs.dlv1.rename("age")))
+    assert table.p.min() < 1e-10
+    assert table.joint_p[0] == pytest.approx(table.p[0], rel=0.1)
 
 
 def test_held_out_risk_ignores_the_other_test_patients_and_their_outcomes():

@@ -102,7 +102,10 @@ def test_mode_b_on_wide_views_interpolates_with_uncorrelated_components():
     np.testing.assert_allclose(scores["v0"].T @ scores["v1"] / 40, np.eye(3), atol=1e-5)
 
 
-def test_too_many_components_are_refused():
+def test_impossible_models_are_refused():
     views = cohort([5, 2, 5])
     with pytest.raises(UserError, match="v1 has 300 training patients and 2 features"):
         fit_pls_pm(views, everyone(views), STAR, 3)
+    early = np.arange(300) < 150
+    with pytest.raises(UserError, match="both v2 and a view linked"):
+        fit_pls_pm(views, {"v0": early, "v1": early, "v2": ~early}, STAR, 1)
