@@ -1,8 +1,5 @@
 """Gene sets in GMT format: on each line a name, a description and the genes, between tabs."""
 
-import csv
-import io
-
 import pyarrow as pa
 
 from dlvpm_dist import storage
@@ -14,13 +11,12 @@ def read_gene_sets(location: str) -> dict[str, list[str]]:
     try:
         with pa.input_stream(storage.open_file(location), compression) as stream:
             text = stream.read().decode("utf-8-sig")
-        lines = list(csv.reader(io.StringIO(text, newline=""), delimiter="\t"))
-    except (UnicodeDecodeError, OSError, csv.Error) as error:
+    except (UnicodeDecodeError, OSError) as error:
         raise UserError(f"{location} is not a GMT file in UTF-8 text: {error}") from error
 
     sets: dict[str, list[str]] = {}
-    for number, line in enumerate(lines, start=1):
-        cells = [cell.strip() for cell in line]
+    for number, line in enumerate(text.splitlines(), start=1):
+        cells = [cell.strip(' "') for cell in line.split("\t")]
         if not any(cells):
             continue
         if len(cells) < 2:

@@ -64,7 +64,7 @@ def test_sets_with_other_ids_are_refused():
 
 
 def test_gmt_as_a_spreadsheet_or_enrichr_saves_it(tmp_path):
-    text = '\ufeff"a, b"\tna\tX\tY \tX\t\t\r\n\r\nc\t\tZ,1.0\r\n'.encode()
+    text = '\ufeff"a, b"\t"unclosed\tX\tY \tX\t\t\r\n\r\nc\t\tZ,1.0\r\n'.encode()
     (tmp_path / "s.gmt").write_bytes(text)
     (tmp_path / "s.gmt.gz").write_bytes(gzip.compress(text))
     for name in ("s.gmt", "s.gmt.gz"):
