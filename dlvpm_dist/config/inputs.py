@@ -22,8 +22,8 @@ class MatrixInput(_Input):
     path: Location
     """The file or folder: a path relative to the job file, or a URI."""
     format: str | None = None
-    """One of table, gct, long, maf, gdc_star, parquet, h5ad and h5mu. By default the content
-    decides, whatever the file's name."""
+    """One of table, gct, long, maf, gdc_star, parquet and h5ad (for MuData too). By default the
+    content decides, whatever the file's name."""
     values: str | None = None
     """Which numbers to take where the file has several kinds: a column of a STAR file or of a
     long table, a Parquet list column, or an AnnData layer (also `raw`, or a key of `obsm`)."""

@@ -1,7 +1,7 @@
 """One feature under its many spellings: ESR1, esr1, `ESR1 (2099)`, ESR1|2099, ESR1_2099, 2099."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -9,7 +9,8 @@ import numpy as np
 
 _ENSEMBL = re.compile(r"(ENS[A-Z]*[GTP]\d{11})(?:[._]\d+)?(_PAR_Y)?", re.IGNORECASE)
 _MARKED_ENTREZ = re.compile(r"(.*?)\s*(?:\((\d+)\)|\|(\d+)|\.\.(\d+)\.)")
-_NUMBERED = re.compile(r"(.+)[_.]([1-9]\d*)")
+_NUMBERED = re.compile(r"(?!(?:[a-z]{3}[-_.])?(?:mi[rR]|let)[-_.])(.+)[_.]([1-9]\d*)")
+"""NAME_123, unless it is a microRNA, whose numbers are part of its name."""
 _PUNCTUATION = re.compile(r"[-_.\s]+")
 _NO_SYMBOL = {"", "?", "UNKNOWN", "NA", "X."}
 
@@ -20,6 +21,8 @@ class _Name(NamedTuple):
     symbol: str
     entrez: str
     ensembl: str
+    surely_entrez: bool
+    """False for the number of a lone NAME_123: it tells features apart, but matches nothing."""
 
 
 def _fold(text: str) -> str:
@@ -41,8 +44,8 @@ def _ends_in_entrez_ids(features: Sequence[str]) -> bool:
     return max(numbers) > max(3 * len(found), 99)
 
 
-def _parse_one(feature: str, ends_in_entrez: bool) -> _Name:
-    symbol, entrez, ensembl = feature.strip(), "", ""
+def _parse_one(feature: str, ends_in_entrez: bool, stems: Counter[str]) -> _Name:
+    symbol, entrez, ensembl, sure = feature.strip(), "", "", True
     if match := _ENSEMBL.search(symbol):
         ensembl = (match[1] + (match[2] or "")).upper()
         symbol = (symbol[: match.start()] + symbol[match.end() :]).strip(" |_():")
@@ -50,14 +53,18 @@ def _parse_one(feature: str, ends_in_entrez: bool) -> _Name:
         symbol, entrez = "", symbol
     elif match := _MARKED_ENTREZ.fullmatch(symbol):
         symbol, entrez = match[1], match[2] or match[3] or match[4]
-    elif ends_in_entrez and (match := _NUMBERED.fullmatch(symbol)):
-        symbol, entrez = match[1], match[2]
-    return _Name(_fold(feature), "" if symbol.upper() in _NO_SYMBOL else symbol, entrez, ensembl)
+    elif (match := _NUMBERED.fullmatch(symbol)) and (
+        ends_in_entrez or (stems[match[1]] == 1 and len(match[2]) > 2)
+    ):
+        symbol, entrez, sure = match[1], match[2], ends_in_entrez
+    symbol = "" if symbol.upper() in _NO_SYMBOL else symbol
+    return _Name(_fold(feature), symbol, entrez, ensembl, sure)
 
 
 def _parse(features: Sequence[str]) -> list[_Name]:
     ends_in_entrez = _ends_in_entrez_ids(features)
-    names = [_parse_one(feature, ends_in_entrez) for feature in features]
+    stems = Counter(match[1] for name in features if (match := _NUMBERED.fullmatch(name.strip())))
+    names = [_parse_one(feature, ends_in_entrez, stems) for feature in features]
     numbers = [int(name.spelling) for name in names if name.spelling.isdecimal()]
     if numbers and max(numbers) <= len(features):  # positions, as an array's columns have
         return [name._replace(entrez="") if name.spelling.isdecimal() else name for name in names]
@@ -67,7 +74,7 @@ def _parse(features: Sequence[str]) -> list[_Name]:
 _KEYS: tuple[Callable[[_Name], str], ...] = (
     lambda name: name.spelling,
     lambda name: name.ensembl,
-    lambda name: name.entrez,
+    lambda name: name.entrez if name.surely_entrez else "",
     lambda name: _fold(name.symbol),
 )
 

@@ -1,0 +1,108 @@
+"""A file's numbers as they lie in it, before orientation and alignment."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, Literal
+
+import numpy as np
+
+from dlvpm_dist.data.matrix import Piece
+from dlvpm_dist.errors import UserError
+
+Axis = Literal["rows", "columns"]
+
+PIECE_BYTES = 64 << 20
+
+
+def rows_per_piece(width: int) -> int:
+    return max(1, PIECE_BYTES // (4 * max(1, width)))
+
+
+def piece_bounds(height: int, width: int) -> list[tuple[int, int]]:
+    step = rows_per_piece(width)
+    return [(start, min(start + step, height)) for start in range(0, height, step)]
+
+
+def allocate(height: int, width: int, origin: str) -> np.ndarray:
+    """Room for a matrix that cannot be read in pieces."""
+    needed, memory = 4 * height * width, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if needed > memory / 2:
+        raise UserError(
+            f"{origin}: {height:,} samples by {width:,} features in this layout must be held in "
+            f"memory, and need {needed / 1e9:.1f} GB of this machine's {memory / 1e9:.1f}. "
+            "Write them with samples in rows, best as Parquet, which is read in pieces."
+        )
+    return np.empty((height, width), np.float32)
+
+
+def dense(values: Any) -> np.ndarray:
+    """A dense or sparse matrix as dense float32. Too large a number becomes an infinity."""
+    with np.errstate(over="ignore"):
+        if hasattr(values, "toarray"):
+            return values.astype(np.float32, copy=False).toarray()
+        return np.asarray(values, np.float32)
+
+
+@dataclass
+class Draft:
+    origin: str
+    """The file or object, for messages."""
+    columns: Sequence[str]
+    pieces: Sequence[Piece]
+    """Each names its rows, which may yet turn out to be features. Names may repeat."""
+    maybe_empty: np.ndarray
+    """For each row, False if it is known to hold a number. Only the others need be read."""
+    lazy: bool = True
+    samples_in: Axis | None = "rows"
+    corner: str = ""
+    """The heading of the column that names the rows."""
+    faults: dict[int, str] = field(default_factory=dict)
+    """For each column that holds text, the error to raise if the column is needed."""
+    absent_is_zero: bool = False
+    sample_sheet: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def held(
+        cls, origin: str, rows: Sequence[str], columns: Sequence[str], values: Any, **rest: Any
+    ) -> "Draft":
+        """From a matrix in memory. A sparse one stays sparse until a piece is read."""
+        sparse = hasattr(values, "tocsr")
+        values = values.tocsr() if sparse else dense(values)
+        pieces = [
+            Piece(rows[start:stop], partial(dense, values[start:stop]))
+            for start, stop in piece_bounds(*values.shape)
+        ]
+        maybe_empty = np.isnan(dense(values[:, :1])).all(1)
+        return cls(origin, columns, pieces, maybe_empty, lazy=sparse, **rest)
+
+    @cached_property
+    def rows(self) -> list[str]:
+        return [row for piece in self.pieces for row in piece.samples]
+
+    def transposed(self) -> "Draft":
+        values = allocate(len(self.columns), len(self.rows), self.origin)
+        done = 0
+        for piece in self.pieces:
+            block = piece.read()
+            for start in range(0, len(block), 128):  # in tiles, to stay in the cache
+                tile = block[start : start + 128]
+                values[:, done : done + len(tile)] = tile.T
+                done += len(tile)
+        return Draft.held(
+            self.origin,
+            self.columns,
+            self.rows,
+            values,
+            sample_sheet=self.sample_sheet,
+            notes=self.notes,
+        )
+
+
+def text_fault(origin: str, row: str, column: str, text: str) -> str:
+    return (
+        f"{origin}: row '{row}', column '{column}' holds '{text[:40]}', which is not a number. "
+        "Mend the cell or leave it empty. To leave the column out, list it under `ignore_columns`."
+    )

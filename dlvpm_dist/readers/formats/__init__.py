@@ -1,0 +1,54 @@
+"""The formats that a view's file can have.
+
+To add one, write a module with `recognises(source)`, `read(source)` and `KEYS`, the job keys that
+it takes, and list it in `FORMATS`.
+"""
+
+from types import ModuleType
+
+from dlvpm_dist.config.inputs import MatrixInput
+from dlvpm_dist.errors import UserError, suggestion
+from dlvpm_dist.readers.draft import Draft
+from dlvpm_dist.readers.formats import gct, gdc_star, h5ad, long, maf, parquet, table
+from dlvpm_dist.readers.source import Source
+
+FORMATS: dict[str, ModuleType] = {
+    "parquet": parquet,
+    "h5ad": h5ad,
+    "gct": gct,
+    "gdc_star": gdc_star,
+    "long": long,
+    "maf": maf,
+    "table": table,
+}
+"""The first that recognises a file reads it."""
+
+_FOLDER_FORMATS = {"parquet", "gdc_star", "maf"}
+_COMMON_KEYS = {"path", "format", "sample_sheet"}
+
+
+def _format_of(source: Source) -> str:
+    name = source.options.format or next(n for n, f in FORMATS.items() if f.recognises(source))
+    if name not in FORMATS:
+        raise UserError(f"{source.location}: unknown format '{name}'. {suggestion(name, FORMATS)}")
+    if source.is_folder and name not in _FOLDER_FORMATS:
+        raise UserError(
+            f"{source.location} is a folder, but not of Parquet files, STAR counts or MAFs. "
+            "Name the file that holds the view."
+        )
+    return name
+
+
+def read_file(view: str, options: MatrixInput) -> Draft:
+    source = Source(view, options)
+    name = _format_of(source)
+    for key in MatrixInput.model_fields.keys() - _COMMON_KEYS - set(FORMATS[name].KEYS):
+        if getattr(options, key) and (key, options.samples_in) != ("samples_in", "rows"):
+            raise UserError(
+                f"{source.location} is read as format '{name}', for which `{key}` has no meaning. "
+                "Remove the key, or set `format`."
+            )
+    draft: Draft = FORMATS[name].read(source)
+    draft.samples_in = options.samples_in or draft.samples_in
+    draft.sample_sheet = options.sample_sheet or draft.sample_sheet
+    return draft
