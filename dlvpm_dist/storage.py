@@ -57,11 +57,16 @@ def is_folder(location: str) -> bool:
     return bool(info(location).type == fs.FileType.Directory)
 
 
-def list_files(folder: str) -> list[str]:
-    """The names of all files below a folder, relative to it and sorted."""
+def file_infos(folder: str) -> dict[str, fs.FileInfo]:
+    """All files below a folder, by their sorted names relative to it."""
     filesystem, path = locate(folder)
     entries = filesystem.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=True))
-    return sorted(posixpath.relpath(entry.path, path) for entry in entries if entry.is_file)
+    files = {posixpath.relpath(entry.path, path): entry for entry in entries if entry.is_file}
+    return dict(sorted(files.items()))
+
+
+def list_files(folder: str) -> list[str]:
+    return list(file_infos(folder))
 
 
 def open_file(location: str) -> pa.NativeFile:

@@ -1,6 +1,6 @@
 """The base of every part of a job file."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo, model_validator
 
@@ -29,6 +29,15 @@ class Section(BaseModel):
                     hint = suggestion(str(key), cls.model_fields)
                     raise ValueError(f"unknown key '{key}'. {hint}")
         return given
+
+    def locations(self) -> dict[str, str]:
+        """The files and folders that this section's own keys name."""
+        return {
+            key: value
+            for key, field in type(self).model_fields.items()
+            if isinstance(value := getattr(self, key), str)
+            and Location in (field.rebuild_annotation(), *get_args(field.annotation))
+        }
 
 
 def _beside_job_file(location: str, info: ValidationInfo) -> str:

@@ -1,0 +1,136 @@
+"""A whole job."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from dlvpm_dist.config.analyses import Analyses, Compare
+from dlvpm_dist.config.cohort import Confound, CrossValidation, Preprocessing, Selection, Split
+from dlvpm_dist.config.edges import Edge, resolve_edges
+from dlvpm_dist.config.inputs import MatrixInput, TableInput
+from dlvpm_dist.config.model import EncoderSettings, Model, Train
+from dlvpm_dist.config.presets import with_preset
+from dlvpm_dist.config.section import Section
+from dlvpm_dist.config.tune import Tune
+
+MOST_VIEWS = 32
+
+
+class ViewSettings(Preprocessing, EncoderSettings):
+    """How a view is prepared and encoded."""
+
+
+class Settings(Section):
+    """All that a fit needs apart from its data."""
+
+    views: dict[str, Any]
+    """The data types, by name."""
+    edges: list[Any] | None = None
+    """Linked views, as `[rna, snv]` or with a weight as `[rna, snv, 0.5]`. Default: all pairs."""
+    confounds: list[Confound] = Field(default_factory=list)
+    """Clinical columns whose effects are removed from the DLVs."""
+    cohort: Selection = Selection()
+    model: Model = Model()
+    train: Train = Train()
+    preset: Literal["paper"] | None = None
+    """`paper` makes the published settings the defaults."""
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """Decides the split, the start, the batches and the noise."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_preset(cls, given: Any) -> Any:
+        return with_preset(given, cls.model_fields) if isinstance(given, dict) else given
+
+    @field_validator("views")
+    @classmethod
+    def _check_views(cls, views: dict[str, Any]) -> dict[str, Any]:
+        if not 2 <= len(views) <= MOST_VIEWS:
+            raise ValueError(f"a path model takes 2 to {MOST_VIEWS} views, not {len(views)}")
+        for name in views:
+            if not re.fullmatch(r"\w[\w .-]{0,59}(?<![ .])", name):
+                raise ValueError(
+                    f"'{name}' cannot name a view: use up to 60 letters, digits, spaces, _ . and -"
+                )
+        return views
+
+    @model_validator(mode="after")
+    def _check_paths(self) -> Self:
+        resolve_edges(self.edges, list(self.views))
+        n_dlvs, batch_size = self.model.n_dlvs, self.train.batch_size
+        if batch_size is not None and batch_size < n_dlvs + 2:
+            raise ValueError(
+                f"{n_dlvs} DLVs cannot be made orthogonal in a batch of {batch_size}. "
+                f"Raise train.batch_size to {n_dlvs + 2} or more, or lower model.n_dlvs"
+            )
+        return self
+
+    @property
+    def paths(self) -> list[Edge]:
+        return resolve_edges(self.edges, list(self.views))
+
+    def without_files(self) -> dict[str, Any]:
+        """The keys given that bear on the fit, and none that says where data lie."""
+        keys: dict[str, Any] = dict.fromkeys(Settings.model_fields, True)
+        keys["views"] = {"__all__": set(ViewSettings.model_fields)}
+        return self.model_dump(mode="json", include=keys, exclude_unset=True)
+
+    def encoder_of(self, view: str) -> EncoderSettings:
+        """The view's own encoder keys, and the model's for the rest."""
+        own: ViewSettings = self.views[view]
+        keys = set(EncoderSettings.model_fields)
+        inherited = self.model.model_dump(include=keys)
+        if "encoder" in own.model_fields_set and own.encoder != self.model.encoder:
+            inherited["encoder_options"] = {}
+        return EncoderSettings(**inherited | own.model_dump(include=keys, exclude_unset=True))
+
+
+class FitSettings(Settings):
+    """Settings for views that are already in memory."""
+
+    views: dict[str, ViewSettings]
+
+
+class View(MatrixInput, ViewSettings):
+    """A data type. The path alone will do."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, given: Any) -> Any:
+        return {"path": given} if isinstance(given, str) else given
+
+
+class Job(Settings):
+    """A job file. Only `views` is required."""
+
+    views: dict[str, View]
+    """The data types, by name."""
+    clinical: TableInput | None = None
+    split: Split = Split()
+    tune: Tune | None = None
+    analyses: Analyses = Analyses()
+    compare: Compare | None = None
+    cross_validation: CrossValidation | None = None
+    workers: Annotated[int, Field(ge=0, le=1024)] | None = None
+    """Ray Train workers; 0 trains in this process. Default: 1 on a cluster, else 0."""
+    mlflow: bool = True
+    """Log to `MLFLOW_TRACKING_URI`, or else to a store in the run's folder."""
+
+    @field_validator("clinical", mode="before")
+    @classmethod
+    def _from_path(cls, given: Any) -> Any:
+        return {"path": given} if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _check_clinical(self) -> Self:
+        users = {
+            "confounds": self.confounds,
+            "cohort.filters": self.cohort.filters,
+            "cohort.min_patients": self.cohort.min_patients,
+            "split.stratify": self.split.stratify,
+            "split.by": self.split.by,
+        }
+        if self.clinical is None and (key := next((k for k in users if users[k]), None)):
+            raise ValueError(f"{key} needs a clinical table. Add `clinical: {{path: FILE}}`")
+        return self

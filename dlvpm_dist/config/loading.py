@@ -1,0 +1,115 @@
+"""From a job file and `--set` overrides to a checked job."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import ValidationError
+
+from dlvpm_dist.config.job import Job
+from dlvpm_dist.config.section import Section
+from dlvpm_dist.errors import UserError, suggestion
+
+S = TypeVar("S", bound=Section)
+
+
+class _JobLoader(yaml.SafeLoader):
+    """Refuses repeated keys, and leaves `no`, `007` and dates as the text that was written."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key.value, str) and key.value in seen:
+                raise yaml.MarkedYAMLError(None, None, f"'{key.value}' is repeated", key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+    def _boolean(self, node: yaml.ScalarNode) -> Any:
+        return {"true": True, "false": False}.get(node.value.lower(), node.value)
+
+    def _integer(self, node: yaml.ScalarNode) -> Any:
+        padded = len(node.value) > 1 and node.value.startswith("0")
+        return node.value if padded or ":" in node.value else self.construct_yaml_int(node)
+
+
+_JobLoader.add_constructor("tag:yaml.org,2002:bool", _JobLoader._boolean)
+_JobLoader.add_constructor("tag:yaml.org,2002:int", _JobLoader._integer)
+_JobLoader.add_constructor("tag:yaml.org,2002:timestamp", _JobLoader.construct_scalar)
+
+
+def load_job(location: str, overrides: Sequence[str] = ()) -> Job:
+    """Read a job file. Each override is `dotted.key=value`."""
+    content, folder = _read(location)
+    given = _parse(content, location)
+    if not isinstance(given, dict):
+        raise UserError(f"{location}: a job file holds keys and values, beginning with `views:`.")
+    for override in overrides:
+        key, equals, value = override.partition("=")
+        if not equals:
+            raise UserError(f"--set takes KEY=VALUE, such as model.n_dlvs=3, not '{override}'.")
+        given = with_key(given, key.strip(), _parse(value, f"--set {key}"))
+    return validated(Job, given, source=location, folder=folder)
+
+
+def dump_job(job: Section) -> str:
+    """YAML that loads as the same job from any folder."""
+    given = job.model_dump(mode="json", exclude_unset=True)
+    return yaml.safe_dump(given, sort_keys=False, allow_unicode=True)
+
+
+def with_key(given: Mapping[str, Any], dotted_key: str, value: Any) -> dict[str, Any]:
+    """A copy of nested mappings with one value replaced."""
+    first, dot, rest = dotted_key.partition(".")
+    inner = given.get(first) or {}
+    if dot and not isinstance(inner, Mapping):
+        inner = {"path": inner}
+    return {**given, first: with_key(inner, rest, value) if dot else value}
+
+
+def validated(schema: type[S], given: Any, source: str = "", folder: str = ".") -> S:
+    """Check settings, with each problem on one line of a UserError."""
+    try:
+        return schema.model_validate(given, context={"folder": folder})
+    except ValidationError as error:
+        lines = [_describe(problem, source) for problem in error.errors()[:5]]
+        raise UserError("\n".join(lines)) from None
+
+
+def _describe(problem: Mapping[str, Any], source: str) -> str:
+    message = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "literal_error":
+        choices = problem["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
+        message = (
+            f"unknown value '{problem['input']}'. {suggestion(str(problem['input']), choices)}"
+        )
+    elif problem["type"] == "missing":
+        message = "this key is required"
+    elif problem["type"] == "model_type":
+        message = f"this takes keys and values, not {problem['input']!r}"
+    elif problem["type"] != "value_error":
+        message = f"{message}, not {problem['input']!r}"
+    place = ".".join(str(part) for part in problem["loc"])
+    return ": ".join(part for part in (source, place, message) if part)
+
+
+def _read(location: str) -> tuple[bytes, str]:
+    if "://" in location:
+        from dlvpm_dist import storage
+
+        path, mark, query = location.partition("?")
+        return storage.read_bytes(location), path.rpartition("/")[0] + mark + query
+    try:
+        return Path(location).read_bytes(), str(Path(location).parent)
+    except OSError as error:
+        raise UserError(f"{location}: cannot read the job file: {error.strerror}.") from None
+
+
+def _parse(content: str | bytes, source: str) -> Any:
+    try:
+        return yaml.load(content, _JobLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UserError(f"{source}{line}: this is not valid YAML: {error.problem}.") from None
+    except yaml.YAMLError:
+        raise UserError(f"{source}: this is not YAML text. Save it as UTF-8.") from None

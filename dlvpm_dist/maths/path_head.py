@@ -1,0 +1,126 @@
+"""From the encoders' outputs to orthogonal DLVs and their correlations along the paths."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from dlvpm_dist.maths.confounds import ROWS_PER_CONFOUND, residualizer
+from dlvpm_dist.maths.moments import Moments, RunningMoments, centred, with_intercept
+
+
+class PathHead(nn.Module):
+    """Works on Gram matrices of `[1, C, Y_view]`, which add up across workers and batches.
+
+    A stack of them holds one block for each view, then one for each edge (view a against
+    view b), and, where patients lack views, each edge's a and b over the patients with both.
+    """
+
+    first: Tensor
+    second: Tensor
+    weights: Tensor
+    centre: Tensor
+    projection: Tensor
+
+    def __init__(
+        self,
+        n_views: int,
+        edges: Sequence[tuple[int, int, float]],
+        n_dlvs: int,
+        n_confounds: int,
+        orthogonalizer: Callable[[Tensor], Tensor],
+        momentum: float,
+    ) -> None:
+        super().__init__()
+        self.n_views, self.n_dlvs, self.n_confounds = n_views, n_dlvs, n_confounds
+        self.orthogonalizer = orthogonalizer
+        first, second, weights = zip(*edges, strict=True)
+        self.register_buffer("first", torch.tensor(first), persistent=False)
+        self.register_buffer("second", torch.tensor(second), persistent=False)
+        self.register_buffer("weights", torch.tensor(weights, dtype=torch.float64), False)
+        columns = n_confounds + n_dlvs
+        self.running = RunningMoments(n_views, columns, momentum)
+        self.register_buffer("centre", torch.zeros(n_views, columns, dtype=torch.float64))
+        self.register_buffer("projection", self.centre.new_zeros(n_views, columns, n_dlvs))
+
+    def grams(self, outputs: Tensor, confounds: Tensor, present: Tensor | None) -> Tensor:
+        """outputs [views, rows, dlvs], confounds [rows, columns], present [rows, views]."""
+        rows = with_intercept(confounds.expand(self.n_views, -1, -1), outputs)
+        if present is not None:
+            rows = rows * present.T[..., None]
+        a, b = rows.index_select(0, self.first), rows.index_select(0, self.second)
+        if present is None:
+            return torch.cat([rows, a]).mT @ torch.cat([rows, b])
+        a, b = a * b[..., :1].detach(), b * a[..., :1].detach()
+        return torch.cat([rows, a, a, b]).mT @ torch.cat([rows, b, a, b])
+
+    def loss(self, grams: Tensor) -> Tensor:
+        """The paper's loss: over both directions of each edge and over DLVs, weight * (1 - r)."""
+        views, edges, sides = self._blocks(grams)
+        projection = self._orthogonalize(views)
+        self.running.update(views)
+        a, b = projection.index_select(0, self.first), projection.index_select(0, self.second)
+        correlation = (a * (edges.covariance @ b)).sum(1)
+        weights = self.weights
+        if len(sides):
+            both = torch.cat([a, b])
+            variance_a, variance_b = (both * (sides @ both)).sum(1).chunk(2)
+            correlation = correlation * (variance_a * variance_b).clamp(min=1e-12).rsqrt()
+            # An edge counts by its patients; two patients always correlate perfectly.
+            weights = weights * (edges.count > 2) * edges.count / views.count.max().clamp(min=1)
+        return 2 * (1 - correlation).sum(1) @ weights
+
+    @torch.no_grad()
+    def freeze(self) -> None:
+        """Score with the running moments."""
+        self.centre.copy_(self.running.mean)
+        self.projection.copy_(self._exact_projection(self.running.covariance))
+
+    @torch.no_grad()
+    def adopt(self, grams: Tensor) -> None:
+        """Score with these exact moments."""
+        self.running.replace(self._blocks(grams)[0])
+        self.freeze()
+
+    @torch.no_grad()
+    def calibrate(self, grams: Tensor) -> None:
+        """Score with these exact moments, and put the DLVs that agree best first."""
+        self.adopt(grams)
+        edges = self._blocks(grams)[1]
+        # Turning all views by one rotation changes neither the loss nor the orthogonality.
+        between = self.projection[self.first].mT @ edges.covariance @ self.projection[self.second]
+        agreement = (between * self.weights[:, None, None]).sum(0)
+        axes = torch.linalg.eigh(agreement + agreement.T).eigenvectors.flip(1)
+        axes = axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()
+        self.projection.copy_(self.projection @ axes)
+
+    def collapsed_views(self) -> list[int]:
+        """The views whose calibrated DLVs are not orthonormal, as their outputs lack the rank."""
+        covariance = self.projection.mT @ self.running.covariance @ self.projection
+        error = (covariance - torch.eye(self.n_dlvs, device=covariance.device)).abs().amax((1, 2))
+        return (~(error < 1e-4)).nonzero().flatten().tolist()
+
+    def scores(self, view: int, outputs: Tensor, confounds: Tensor | None) -> Tensor:
+        """DLVs [rows, dlvs]. Without confounds, every row gets their average effect."""
+        if confounds is None:
+            confounds = self.centre[view, : self.n_confounds].expand(len(outputs), -1)
+        rows = torch.cat([confounds.double(), outputs.double()], dim=1)
+        return (rows - self.centre[view]) @ self.projection[view]
+
+    def _blocks(self, grams: Tensor) -> tuple[Moments, Moments, Tensor]:
+        sizes = [self.n_views, len(self.first), len(grams) - self.n_views - len(self.first)]
+        views, edges, sides = zip(*(part.split(sizes) for part in centred(grams)), strict=True)
+        return Moments(*views), Moments(*edges), sides[2]
+
+    def _orthogonalize(self, batch: Moments) -> Tensor:
+        covariance = self.running.top_up(batch, self.n_dlvs + 2)
+        if not self.n_confounds:
+            return self.orthogonalizer(covariance)
+        steadied = self.running.top_up(batch, ROWS_PER_CONFOUND * self.n_confounds)
+        return self._project(residualizer(steadied, self.n_confounds), covariance)
+
+    def _exact_projection(self, covariance: Tensor) -> Tensor:
+        return self._project(residualizer(covariance, self.n_confounds), covariance)
+
+    def _project(self, residualize: Tensor, covariance: Tensor) -> Tensor:
+        return residualize @ self.orthogonalizer(residualize.mT @ covariance @ residualize)

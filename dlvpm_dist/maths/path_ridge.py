@@ -1,0 +1,237 @@
+"""Linear path modelling by ridge regression: the closed-form start of the default model.
+
+Each view in turn is regressed on the sum of its neighbours' scores, and orthonormalised. With a
+fixed penalty this is ridge path CCA. Otherwise views pass on leave-one-out scores, so that one
+that can fit anything does not mislead the others, and each picks its own penalty. A second round
+then scales each feature by its correlation with the neighbours' scores.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+# Relative to the mean squared length of a row, which makes them free of units and of width.
+_PENALTIES = (0.001, 0.003, 0.01, 0.03, 0.06, 0.1, 0.2, 0.3, 0.5, 1, 2, 4, 10, 30)
+_FIRST_PENALTY = 0.5
+_SWEEPS = 12
+_SWEEPS_THAT_CHOOSE = (1, 3, 6)
+MOST_COMPONENTS = 64
+
+
+@dataclass(frozen=True)
+class LinearStart:
+    """One view's solution. `(x - mean) @ weights` has unit variance."""
+
+    mean: np.ndarray  # [features]
+    weights: np.ndarray  # [features, dlvs]
+    components: np.ndarray  # [features, components]: the leading principal axes
+    variances: np.ndarray  # [components]
+    relevance: np.ndarray  # [features]: how far each follows the neighbours' scores
+    fragility: np.ndarray  # [dlvs]: the SD that fitting noise alone would give each DLV
+    penalty: float
+
+
+class RankError(ValueError):
+    def __init__(self, view: int, rank: int) -> None:
+        super().__init__(f"view {view} has rank {rank}")
+        self.view, self.rank = view, rank
+
+
+class _Spectrum:
+    """A view's left singular vectors, with which every ridge fit is a small product."""
+
+    def __init__(self, values: Tensor) -> None:
+        self.values = values
+        wide = values.shape[1] >= len(values)
+        gram = values @ values.T if wide else values.double().T @ values.double()
+        squares, vectors = torch.linalg.eigh(gram.double())
+        # Below this, a direction is rounding error in the float32 data or product.
+        kept = squares > squares[-1] * (1e-6 if wide else 1e-11) + 1e-20
+        self.squares, vectors = squares[kept].flip(0), vectors[:, kept].flip(1)
+        self.left = vectors if wide else values.double() @ (vectors * self.squares.rsqrt())
+        self.unit = float(self.squares.sum()) / len(values)
+
+    def kept_share(self, penalty: float | Tensor) -> Tensor:
+        """[rank, penalties]: how much of each direction survives the ridge."""
+        squares = self.squares[:, None]
+        return squares / (squares + penalty * self.unit)
+
+    def weights_for(self, coordinates: Tensor) -> Tensor:
+        """The weights whose scores are `left @ coordinates`."""
+        dual = self.left @ (coordinates / self.squares[: len(coordinates), None])
+        return self.values.double().T @ dual
+
+
+class _View:
+    def __init__(self, values: np.ndarray, rows: np.ndarray, confounds: np.ndarray) -> None:
+        self.rows = torch.from_numpy(np.flatnonzero(rows))
+        own = torch.from_numpy(values).index_select(0, self.rows).float()
+        self.mean = own.mean(0)
+        design = torch.from_numpy(confounds).index_select(0, self.rows).double()
+        design = torch.cat([design.new_ones(len(own), 1), design], dim=1)
+        left, singular, _ = torch.linalg.svd(design, full_matrices=False)
+        self.nuisance = left[:, singular > singular[0] * 1e-6]
+        self.leverage = self.nuisance.square().sum(1, keepdim=True).clamp(max=1 - 1e-6)
+        own = own - self.mean
+        if confounds.shape[1]:
+            own = self.cleared(own.double()).float()
+        self.plain = self.spectrum = _Spectrum(own)
+        self.scale = torch.ones(own.shape[1])
+        self.penalty = _FIRST_PENALTY
+        self.target = torch.empty(0)
+
+    def cleared(self, columns: Tensor) -> Tensor:
+        return columns - self.nuisance @ (self.nuisance.T @ columns)
+
+    def aim_at(self, neighbours: Tensor) -> None:
+        self.target = _orthonormal(self.cleared(neighbours[self.rows]))
+
+    def fitted(self) -> Tensor:
+        left = self.spectrum.left
+        return left @ (self.spectrum.kept_share(self.penalty) * (left.T @ self.target))
+
+    def left_out(self, penalties: Sequence[float]) -> Tensor:
+        """[penalties, rows, dlvs]: each row's score from a fit to the other rows."""
+        left = self.spectrum.left
+        shares = self.spectrum.kept_share(torch.tensor(penalties, dtype=torch.float64))
+        coordinates = shares[:, :, None] * (left.T @ self.target)[:, None]
+        fits = (left @ coordinates.flatten(1)).unflatten(1, (len(penalties), -1)).transpose(0, 1)
+        slack = (1 - self.leverage - left.square() @ shares).clamp(min=1e-6).T[..., None]
+        return self.target / (1 - self.leverage) - (self.target - fits) / slack
+
+    def choose_penalty(self) -> None:
+        errors = self.left_out(_PENALTIES) * (1 - self.leverage) - self.target
+        self.penalty = _PENALTIES[int(errors.square().sum((1, 2)).argmin())]
+
+    def relevance(self) -> Tensor:
+        values = self.plain.values
+        explained = (values.T @ self.target.float()).norm(dim=1)
+        return explained / values.norm(dim=0).clamp(min=1e-20)
+
+    def reweigh(self) -> None:
+        self.scale = self.relevance().clamp(min=1e-3)
+        self.spectrum = _Spectrum(self.plain.values * self.scale)
+
+    def solution(self) -> LinearStart:
+        spectrum, root_n = self.spectrum, len(self.rows) ** 0.5
+        coordinates = spectrum.kept_share(self.penalty) * (spectrum.left.T @ self.target)
+        weights = spectrum.weights_for(_orthonormal(coordinates)) * self.scale[:, None] * root_n
+        squares = self.plain.squares[:MOST_COMPONENTS]
+        axes = self.plain.values.T @ (self.plain.left[:, : len(squares)] * squares.rsqrt()).float()
+        return LinearStart(
+            mean=self.mean.numpy(),
+            weights=weights.float().numpy(),
+            components=(axes * _signs(axes)).numpy(),
+            variances=(squares / root_n**2).float().numpy(),
+            relevance=self.relevance().numpy(),
+            fragility=(weights.norm(dim=0) * self.plain.unit**0.5 / root_n).float().numpy(),
+            penalty=self.penalty,
+        )
+
+
+def path_ridge(
+    views: Sequence[np.ndarray],
+    present: np.ndarray,
+    confounds: np.ndarray,
+    edges: Sequence[tuple[int, int, float]],
+    n_dlvs: int,
+    penalty: float | None = None,
+) -> list[LinearStart]:
+    """views: [rows, features] each; present: [rows, views]; confounds: [rows, columns]."""
+    paths = np.zeros((len(views), len(views)))
+    for a, b, weight in edges:
+        paths[a, b] = paths[b, a] = weight
+    usable = present & (present @ paths > 0)
+    states = [_View(values, usable[:, i], confounds) for i, values in enumerate(views)]
+    for i, state in enumerate(states):
+        if len(state.plain.squares) < n_dlvs:
+            raise RankError(i, len(state.plain.squares))
+    solver = _Solver(states, paths, n_dlvs, len(present))
+    if penalty is not None:
+        solver.converge(penalty)
+    else:
+        solver.cross_validate()
+        for state in states:
+            state.reweigh()
+        solver.cross_validate()
+    solver.fix_signs()
+    return [state.solution() for state in states]
+
+
+def check_ranks(
+    views: Sequence[np.ndarray], present: np.ndarray, confounds: np.ndarray, n_dlvs: int
+) -> None:
+    """The check that `path_ridge` makes, on a thin random sketch of each view."""
+    random = np.random.default_rng(0)
+    for i, values in enumerate(views):
+        sketch = random.standard_normal((values.shape[1], n_dlvs + 10), np.float32)
+        thin = values if values.shape[1] <= sketch.shape[1] else values @ sketch
+        squares = _View(thin, present[:, i], confounds).plain.squares
+        if len(squares) < n_dlvs:
+            raise RankError(i, len(squares))
+
+
+class _Solver:
+    def __init__(self, views: list[_View], paths: np.ndarray, n_dlvs: int, n_rows: int) -> None:
+        self.views, self.paths = views, torch.from_numpy(paths)
+        # The best-linked view goes last, so that it ends fitted to all the others.
+        self.order = np.argsort(paths.sum(1), kind="stable").tolist()
+        self.scores = self._shared_subspace(n_dlvs, n_rows).repeat(len(views), 1, 1)
+
+    def _shared_subspace(self, n_dlvs: int, n_rows: int) -> Tensor:
+        """The directions that the views predict best together, by subspace iteration."""
+        generator = torch.Generator().manual_seed(0)
+        basis = torch.randn(n_rows, n_dlvs + 10, dtype=torch.float64, generator=generator)
+        for _ in range(8):
+            basis = torch.linalg.qr(basis).Q
+            image = torch.zeros_like(basis)
+            for view in self.views:
+                view.target = basis[view.rows]
+                image.index_add_(0, view.rows, view.fitted())
+            previous, basis = basis, image
+        return previous @ torch.linalg.eigh(previous.T @ basis).eigenvectors.flip(1)[:, :n_dlvs]
+
+    def _sweep(self, leave_out: bool, choose: bool = False) -> None:
+        for i in self.order:
+            view = self.views[i]
+            view.aim_at(torch.tensordot(self.paths[i], self.scores, 1))
+            if choose:
+                view.choose_penalty()
+            own = view.cleared(view.left_out([view.penalty])[0]) if leave_out else view.fitted()
+            self.scores[i] = 0
+            self.scores[i, view.rows] = _orthonormal(own) * len(own) ** 0.5
+
+    def converge(self, penalty: float) -> None:
+        for view in self.views:
+            view.penalty = penalty
+        for _ in range(200):
+            before = self.scores.clone()
+            self._sweep(leave_out=False)
+            if (self.scores - before).square().mean() < 1e-12:
+                return
+
+    def cross_validate(self) -> None:
+        for view in self.views:
+            view.penalty = _FIRST_PENALTY
+        for _ in range(5):
+            self._sweep(leave_out=False)
+        for sweep in range(_SWEEPS):
+            self._sweep(leave_out=True, choose=sweep in _SWEEPS_THAT_CHOOSE)
+
+    def fix_signs(self) -> None:
+        """Point each DLV towards its longer tail."""
+        signs = torch.where(self.scores.mean(0).pow(3).sum(0) < 0, -1, 1)
+        for view in self.views:
+            view.target = view.target * signs
+
+
+def _orthonormal(columns: Tensor) -> Tensor:
+    basis, triangle = torch.linalg.qr(columns)
+    return basis * torch.where(triangle.diagonal() < 0, -1, 1)
+
+
+def _signs(columns: Tensor) -> Tensor:
+    return columns.gather(0, columns.abs().argmax(0, keepdim=True)).sign()
