@@ -1,0 +1,64 @@
+"""Each feature's count, mean, variance and range, gathered piece by piece."""
+
+from dataclasses import astuple, dataclass
+
+import numpy as np
+
+from dlvpm_dist.errors import UserError
+
+_CELLS_AT_ONCE = 2**20
+
+
+def logged(counts: np.ndarray) -> np.ndarray:
+    if (counts < 0).any():
+        raise UserError(
+            f"`log: true` is for counts, but there are values down to {np.nanmin(counts):g}. "
+            "If they are logged already, remove the key."
+        )
+    return np.log2(counts + 1)
+
+
+@dataclass(frozen=True)
+class FeatureSummary:
+    count: np.ndarray
+    mean: np.ndarray
+    squares: np.ndarray  # summed about the mean
+    low: np.ndarray
+    high: np.ndarray
+
+    @classmethod
+    def of(cls, raw: np.ndarray, log: bool) -> "FeatureSummary":
+        step = max(1, _CELLS_AT_ONCE // max(1, len(raw)))
+        blocks = (raw[:, start : start + step] for start in range(0, raw.shape[1], step))
+        parts = [_summarise(logged(block) if log else block) for block in blocks]
+        return cls(*(np.concatenate(part) for part in zip(*parts, strict=True)))
+
+    @property
+    def variance(self) -> np.ndarray:
+        return self.squares / np.maximum(self.count, 1)
+
+    def __getitem__(self, features: np.ndarray) -> "FeatureSummary":
+        return FeatureSummary(*(part[features] for part in astuple(self)))
+
+    def __add__(self, other: "FeatureSummary") -> "FeatureSummary":
+        count = self.count + other.count
+        shift, share = other.mean - self.mean, other.count / np.maximum(count, 1)
+        return FeatureSummary(
+            count,
+            self.mean + shift * share,
+            self.squares + other.squares + shift**2 * share * self.count,
+            np.minimum(self.low, other.low),
+            np.maximum(self.high, other.high),
+        )
+
+
+def _summarise(block: np.ndarray) -> tuple[np.ndarray, ...]:
+    missing = np.isnan(block)
+    count = len(block) - missing.sum(0)
+    values = block.astype(np.float64)
+    values[missing] = 0
+    mean = values.sum(0) / np.maximum(count, 1)
+    values -= mean
+    values[missing] = 0
+    low, high = np.fmin.reduce(block, 0, initial=np.inf), np.fmax.reduce(block, 0, initial=-np.inf)
+    return count, mean, np.einsum("ij,ij->j", values, values), low, high

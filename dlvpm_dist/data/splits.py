@@ -1,0 +1,138 @@
+"""Choosing patients, and dividing them into training and test sets."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from dlvpm_dist.config.cohort import CrossValidation, Filter, Selection, Split
+from dlvpm_dist.data.clinical import clinical_column, numbers
+from dlvpm_dist.data.matrix import RawCohort
+from dlvpm_dist.errors import UserError, some
+
+
+@dataclass(frozen=True)
+class Division:
+    training: list[str]
+    test: list[str]
+    notes: list[str] = field(default_factory=list)
+
+
+def divide(
+    raw: RawCohort, selection: Selection, split: Split, seed: int, test_ids: Sequence[str] = ()
+) -> Division:
+    """`test_ids` is the content of the file that `split` names, if it names one."""
+    notes: list[str] = []
+    have = [set(matrix.samples) for matrix in raw.views.values()]
+    everyone = set.union(*have)
+    patients = sorted(everyone)
+
+    def keep(kept: Sequence[str], reason: str) -> list[str]:
+        if not len(kept):
+            raise UserError(f"No patient is left after dropping those {reason}.")
+        if len(kept) < len(patients):
+            notes.append(f"Dropped {len(patients) - len(kept):,} patients {reason}")
+        return list(kept)
+
+    if selection.all_views:
+        patients = keep(sorted(set.intersection(*have)), "who lack a view")
+    for name, condition in selection.filters.items():
+        values = clinical_column(raw.clinical, name, patients)
+        examples = some(values.dropna().unique(), 4)
+        reason = f"who fail the filter on {name} (whose values include {examples})"
+        patients = keep(values.index[_passes(values, condition)], reason)
+
+    if split.test_ids:
+        test = set(test_ids)
+        if not test & everyone:
+            raise UserError(
+                f"{split.test_ids} names no patient of the cohort: it has "
+                f"{some(test_ids) or 'no IDs'}, and the cohort has {some(patients)}."
+            )
+        if unknown := sorted(test - everyone):
+            notes.append(f"{len(unknown):,} test IDs are in no view: {some(unknown)}")
+    else:
+        test = set(_draw_test(patients, raw.clinical, split, seed))
+
+    for name, fewest in selection.min_patients.items():
+        values = clinical_column(raw.clinical, name, patients)
+        # Sites held out whole have no training patients, and answer for themselves.
+        counted = values if name == split.by else values[~values.index.isin(test)]
+        large = values.map(counted.value_counts()) >= fewest
+        patients = keep(values.index[large], f"whose {name} has under {fewest} training patients")
+    training = [patient for patient in patients if patient not in test]
+    return Division(training, [patient for patient in patients if patient in test], notes)
+
+
+def folds(
+    patients: Sequence[str],
+    clinical: pd.DataFrame | None,
+    split: Split,
+    plan: CrossValidation,
+    seed: int,
+) -> Iterator[tuple[int, int, Division]]:
+    """(repeat, fold, division): within a repeat, each patient is tested once."""
+    names = np.array(sorted(patients), dtype=object)
+    for repeat in range(plan.repeats):
+        units = _shuffled_units(names, clinical, split, np.random.default_rng([seed, 1, repeat]))
+        if len(units) < plan.folds:
+            kind = f"levels of {split.by}" if split.by else "patients"
+            raise UserError(f"{len(units)} {kind} cannot fill {plan.folds} folds.")
+        fold_of, sizes = np.empty(len(names), int), np.zeros(plan.folds, int)
+        for unit in sorted(units, key=len, reverse=True):
+            fold_of[unit] = smallest = sizes.argmin()
+            sizes[smallest] += len(unit)
+        for fold in range(plan.folds):
+            yield repeat, fold, Division(list(names[fold_of != fold]), list(names[fold_of == fold]))
+
+
+def _passes(values: pd.Series, condition: Filter) -> pd.Series:
+    passes = values.notna()
+    if condition.one_of is not None:
+        as_numbers = pd.to_numeric(pd.Series(condition.one_of), errors="coerce").dropna()
+        as_text = values.astype(str).str.casefold().isin([v.casefold() for v in condition.one_of])
+        passes &= as_text | pd.to_numeric(values, errors="coerce").isin(as_numbers)
+    if condition.min is not None:
+        passes &= numbers(values) >= condition.min
+    if condition.max is not None:
+        passes &= numbers(values) <= condition.max
+    return passes
+
+
+def _draw_test(
+    patients: Sequence[str], clinical: pd.DataFrame | None, split: Split, seed: int
+) -> list[str]:
+    units = _shuffled_units(patients, clinical, split, np.random.default_rng([seed, 0]))
+    if not split.by:
+        # Evenly spaced picks from patients lined up by level keep each level's share.
+        count = round(split.test * len(units))
+        picks = ((np.arange(count) + 0.5) * len(units) / max(count, 1)).astype(int)
+        return [patients[units[pick][0]] for pick in picks]
+    if split.test and len(units) < 2:
+        raise UserError(f"split.by needs two or more levels of '{split.by}'.")
+    wanted, test = split.test * len(patients), list[int]()
+    for unit in units:
+        if len(test) + len(unit) / 2 < wanted and len(test) + len(unit) < len(patients):
+            test.extend(unit)
+    if split.test and not test:
+        test.extend(min(units, key=len))
+    return [patients[i] for i in test]
+
+
+def _shuffled_units(
+    patients: Sequence[str] | np.ndarray,
+    clinical: pd.DataFrame | None,
+    split: Split,
+    random: np.random.Generator,
+) -> list[np.ndarray]:
+    """Positions that stay together, in random order but lined up by stratum."""
+    order = random.permutation(len(patients))
+    if not (name := split.by or split.stratify):
+        return list(order[:, None])
+    level = pd.factorize(clinical_column(clinical, name, list(patients)), sort=True)[0] + 1
+    level = random.permutation(level.max() + 1)[level]
+    order = order[np.argsort(level[order], kind="stable")]
+    if split.stratify:
+        return list(order[:, None])
+    return np.split(order, np.flatnonzero(np.diff(level[order])) + 1)
