@@ -1,0 +1,111 @@
+"""A trained model with its preprocessing, saved as safetensors and JSON only."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+from torch import Tensor, nn
+
+from dlvpm_dist import formats, storage
+from dlvpm_dist.data.cohort import Cohort
+from dlvpm_dist.data.confound_coding import ConfoundCoding
+from dlvpm_dist.data.preprocessing import Preprocessor
+from dlvpm_dist.data.stored_preprocessing import load_preprocessing, save_preprocessing
+from dlvpm_dist.errors import UserError, naming_view, suggestion
+from dlvpm_dist.models.architecture import Architecture
+from dlvpm_dist.models.encoders.custom import import_module_factory
+from dlvpm_dist.models.path_model import PathModel
+from dlvpm_dist.training.checkpoint import tensors_to_bytes
+from dlvpm_dist.training.plan import Plan
+
+_ROWS_AT_ONCE = 4096
+
+
+@dataclass(frozen=True)
+class Bundle:
+    network: PathModel
+    preprocessors: dict[str, Preprocessor]
+    confounds: ConfoundCoding
+    settings: dict[str, Any]
+    """The keys that it was fitted with, as they were given."""
+
+    @classmethod
+    def of(
+        cls, plan: Plan, weights: Mapping[str, Tensor], cohort: Cohort, settings: dict[str, Any]
+    ) -> "Bundle":
+        network = PathModel(plan.architecture, plan.modules).eval()
+        network.load_state_dict(weights)
+        return cls(network, cohort.preprocessors, cohort.confounds, settings)
+
+    @property
+    def architecture(self) -> Architecture:
+        return self.network.architecture
+
+    def view_number(self, view: str) -> int:
+        views = self.architecture.views
+        if view not in views:
+            raise UserError(f"The model has no view '{view}'. {suggestion(view, views)}")
+        return views.index(view)
+
+    @torch.no_grad()
+    def scores(self, view: str, features: np.ndarray, confounds: np.ndarray | None) -> np.ndarray:
+        """DLVs from preprocessed features and coded confounds, each row alone."""
+        number = self.view_number(view)
+        scores = np.empty((len(features), self.architecture.n_dlvs), np.float32)
+        for start in range(0, len(features), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            coded = None if confounds is None else torch.tensor(confounds[rows])
+            scores[rows] = self.network.scores(number, torch.tensor(features[rows]), coded).numpy()
+        return scores
+
+    def save(self, folder: str) -> None:
+        storage.remove(formats.manifest_location(folder, "model"))
+        weights = tensors_to_bytes(self.network.state_dict())
+        storage.write_bytes(storage.join(folder, "weights.safetensors"), weights)
+        save_preprocessing(folder, self.preprocessors, self.confounds)
+        manifest = {"architecture": self.architecture.model_dump(), "settings": self.settings}
+        formats.write_manifest(folder, "model", manifest)
+
+    @classmethod
+    def load(cls, folder: str, encoders: Mapping[str, nn.Module | str] | None = None) -> "Bundle":
+        """`folder` is a model's or a run's. Nothing that the files name is ever imported, so a
+        user's own encoders must be given again, as modules or as `package.module:factory`."""
+        if formats.has_manifest(folder, "run"):
+            folder = storage.join(folder, "model")
+        manifest = formats.read_manifest(folder, "model")
+        architecture = Architecture.model_validate(manifest["architecture"])
+        network = PathModel(architecture, _own_modules(architecture, encoders or {})).eval()
+        try:
+            weights = storage.read_bytes(storage.join(folder, "weights.safetensors"))
+            network.load_state_dict(safetensors.torch.load(weights))
+            preprocessors, confounds = load_preprocessing(folder)
+        except SafetensorError as error:
+            raise UserError(f"The model in {folder} is damaged: {error}") from error
+        except RuntimeError as error:
+            raise UserError(f"The weights in {folder} do not fit the encoders: {error}") from error
+        return cls(network, preprocessors, confounds, manifest["settings"])
+
+
+def _own_modules(
+    architecture: Architecture, given: Mapping[str, nn.Module | str]
+) -> dict[str, nn.Module]:
+    modules = {}
+    for view, own in architecture.custom_encoders.items():
+        if view not in given:
+            raise UserError(
+                f"View '{view}' was trained with the encoder {own.encoder}, and loading runs no "
+                f"code that a model names. Pass encoders={{'{view}': MODULE}} in Python, or "
+                f"--encoder {view}=package.module:factory on the command line."
+            )
+        module = given[view]
+        if isinstance(module, str):
+            with naming_view(view):
+                module = import_module_factory(
+                    module, architecture.widths[view], own.encoder_options
+                )
+        modules[view] = module
+    return modules

@@ -1,0 +1,43 @@
+"""The shape of a path model: plain data, from which it is built and with which it is saved."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from pydantic import BaseModel
+
+from dlvpm_dist.config.edges import Edge
+from dlvpm_dist.config.job import Settings
+from dlvpm_dist.config.model import ENCODERS, EncoderSettings
+
+
+class Architecture(BaseModel, frozen=True):
+    encoders: dict[str, EncoderSettings]
+    widths: dict[str, int]
+    edges: list[Edge]
+    n_dlvs: int
+    n_confounds: int
+    orthogonalization: Literal["iterative", "whitening"]
+    whitening: Literal["zca", "cholesky"]
+    momentum: float
+
+    @classmethod
+    def of(cls, settings: Settings, widths: Sequence[int], n_confounds: int) -> "Architecture":
+        return cls(
+            encoders={view: settings.encoder_of(view) for view in settings.views},
+            widths=dict(zip(settings.views, widths, strict=True)),
+            edges=settings.paths,
+            n_confounds=n_confounds,
+            **settings.model.model_dump(include=set(cls.model_fields)),
+        )
+
+    @property
+    def views(self) -> list[str]:
+        return list(self.encoders)
+
+    @property
+    def numbered_edges(self) -> list[tuple[int, int, float]]:
+        return [(self.views.index(a), self.views.index(b), weight) for a, b, weight in self.edges]
+
+    @property
+    def custom_encoders(self) -> Mapping[str, EncoderSettings]:
+        return {view: e for view, e in self.encoders.items() if e.encoder not in ENCODERS}

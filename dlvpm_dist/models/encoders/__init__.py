@@ -1,0 +1,48 @@
+"""Each view's network. A new one is a file here, and a line in `config.model.ENCODERS`."""
+
+import inspect
+import pkgutil
+from typing import Any, get_type_hints
+
+from pydantic import TypeAdapter, ValidationError
+from torch import nn
+
+from dlvpm_dist.config.model import ENCODERS, EncoderSettings
+from dlvpm_dist.errors import UserError, suggestion
+from dlvpm_dist.models.encoders.base import Encoder, StartableEncoder
+from dlvpm_dist.models.encoders.custom import CustomEncoder
+
+
+def _built_in(name: str) -> type[Encoder]:
+    return pkgutil.resolve_name(f"{__name__}.{ENCODERS[name]}")
+
+
+def can_start_at_closed_form(name: str) -> bool:
+    return name in ENCODERS and issubclass(_built_in(name), StartableEncoder)
+
+
+def build_encoder(
+    settings: EncoderSettings, n_features: int, n_dlvs: int, module: nn.Module | None
+) -> Encoder:
+    """`module` is the user's own, for a view that has one."""
+    noise = settings.model_dump(include={"dropout", "input_noise"}, exclude_none=True)
+    if module is not None:
+        return CustomEncoder(n_features, n_dlvs, module, **noise)
+    kind = _built_in(settings.encoder)
+    return kind(n_features, n_dlvs, **_checked_options(kind, settings) | noise)
+
+
+def _checked_options(kind: type[Encoder], settings: EncoderSettings) -> dict[str, Any]:
+    parameters = inspect.signature(kind).parameters.values()
+    known = [p.name for p in parameters if p.kind == p.KEYWORD_ONLY]
+    types = get_type_hints(kind.__init__, include_extras=True)
+    checked = {}
+    for key, value in settings.encoder_options.items():
+        if key not in known:
+            hint = suggestion(key, known)
+            raise UserError(f"the {settings.encoder} encoder has no option '{key}'. {hint}")
+        try:
+            checked[key] = TypeAdapter(types.get(key, Any)).validate_python(value)
+        except ValidationError as error:
+            raise UserError(f"encoder_options.{key}: {error.errors()[0]['msg']}.") from None
+    return checked

@@ -1,0 +1,23 @@
+"""What every encoder offers."""
+
+from torch import nn
+
+from dlvpm_dist.maths.path_ridge import LinearStart
+
+
+class Encoder(nn.Module):
+    """Maps [rows, features] to [rows, dlvs], each row alone, ending in a linear layer.
+
+    Its constructor takes `n_features`, `n_dlvs`, and keywords with defaults: `dropout`,
+    `input_noise` and whatever else `encoder_options` may set.
+    """
+
+    rate_factor: float = 1
+    """Its weights learn at this multiple of the job's learning rate."""
+
+
+class StartableEncoder(Encoder):
+    """An encoder that can begin at the closed-form solution."""
+
+    def start_at(self, start: LinearStart) -> None:
+        raise NotImplementedError

@@ -1,0 +1,77 @@
+"""The default: a linear path that starts at the closed form, plus a nonlinear branch."""
+
+import torch
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor, nn
+
+from dlvpm_dist.maths.path_ridge import MOST_COMPONENTS, LinearStart
+from dlvpm_dist.models.encoders.base import StartableEncoder
+from dlvpm_dist.models.encoders.linear import ScaledLinear
+from dlvpm_dist.models.encoders.mlp import hidden_layers
+from dlvpm_dist.models.noise import GaussianNoise
+
+_PATH_STIFFNESS, _PROJECTION_STIFFNESS = 3.0, 10.0
+_PATH_NOISE, _BRANCH_NOISE = 1.5, 0.4
+
+
+class DefaultEncoder(StartableEncoder):
+    """The branch reads a projection that starts at the leading principal components, so its
+    cost hardly grows with the width of the view. Its last layer starts at zero.
+
+    Unless `input_noise` is set, noise is added after the wide layer, where it is cheap: to the
+    projection, and to each linear DLV by how far it could have been fitted by chance. That lets
+    the branch take over a DLV that only looks good on training patients.
+    """
+
+    rate_factor = 10
+    mean: Tensor
+    start: Tensor
+    blend: Tensor
+
+    def __init__(
+        self,
+        n_features: int,
+        n_dlvs: int,
+        *,
+        dropout: float = 0,
+        input_noise: NonNegativeFloat | None = None,
+        width: PositiveInt = 128,
+    ) -> None:
+        super().__init__()
+        width = max(width, 2 * n_dlvs)
+        self.sizes = [n_dlvs, min(n_features, MOST_COMPONENTS)]
+        self.input_noise = GaussianNoise(input_noise or 0)
+        self.wide = ScaledLinear(n_features, sum(self.sizes))
+        self.inner_noise = GaussianNoise(float(input_noise is None))
+        self.first = nn.Sequential(*hidden_layers(self.sizes[1], [width], dropout))
+        self.second = nn.Sequential(*hidden_layers(width, [width], dropout))
+        self.last = nn.Linear(width, n_dlvs, bias=False)
+        nn.init.zeros_(self.last.weight)
+        self.register_buffer("mean", torch.zeros(n_features))
+        self.register_buffer("start", torch.zeros(n_features, n_dlvs))
+        self.register_buffer("blend", torch.ones(()))
+        self.noise_sd: Tensor
+        self.register_buffer("noise_sd", self._by_part(0, _BRANCH_NOISE))
+
+    @torch.no_grad()
+    def start_at(self, start: LinearStart) -> None:
+        self.mean.copy_(torch.from_numpy(start.mean))
+        self.start.copy_(torch.from_numpy(start.weights))
+        self.noise_sd[: self.sizes[0]] = torch.from_numpy(start.fragility) * _PATH_NOISE
+        # A view of low rank has too few components, and the spare rows start near zero.
+        weights = self.wide.weight.T * 1e-3
+        weights[:, : self.sizes[0]] = self.start
+        components = torch.from_numpy(start.components)
+        weights[:, self.sizes[0] : self.sizes[0] + components.shape[1]] = components
+        weights[:, self.sizes[0] :] /= float(start.variances.mean()) ** 0.5
+        self.wide.start_at(weights, self._by_part(_PATH_STIFFNESS, _PROJECTION_STIFFNESS))
+
+    def forward(self, features: Tensor) -> Tensor:
+        centred = self.input_noise(features - self.mean)
+        linear, projected = self.inner_noise(self.wide(centred), self.noise_sd).split(self.sizes, 1)
+        hidden = self.first(projected)
+        trained = linear + self.last(hidden.add(self.second(hidden), alpha=0.5))
+        return trained if self.training else torch.lerp(centred @ self.start, trained, self.blend)
+
+    def _by_part(self, of_path: float, of_projection: float) -> Tensor:
+        return torch.tensor([of_path] * self.sizes[0] + [of_projection] * self.sizes[1])
