@@ -1,1 +1,27 @@
 """Deep latent variable path modelling, in one process or on a Ray cluster."""
+
+import pkgutil
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dlvpm_dist.errors import UserError as UserError
+    from dlvpm_dist.estimator import DLVPM as DLVPM
+    from dlvpm_dist.estimator import load as load
+    from dlvpm_dist.maths.confounds import ConfoundRemoval as ConfoundRemoval
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that the command line starts without torch.
+_MODULES = {
+    "DLVPM": "estimator",
+    "load": "estimator",
+    "ConfoundRemoval": "maths.confounds",
+    "UserError": "errors",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return pkgutil.resolve_name(f"{__name__}.{_MODULES[name]}:{name}")

@@ -1,0 +1,3 @@
+from dlvpm_dist.cli import main
+
+main()

@@ -1,0 +1,5 @@
+"""Commands on a finished run."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,43 @@
+"""Commands that write a cohort to try, with its job file."""
+
+from typing import Annotated
+
+import typer
+
+from dlvpm_dist.cli.options import Out
+
+app = typer.Typer()
+
+
+@app.command()
+def example(out: Out) -> None:
+    """Write the five-view TCGA lung sample that the deep-lvpm package ships."""
+    from dlvpm_dist.examples.lung import write_lung
+
+    _announce(write_lung(out))
+
+
+@app.command()
+def simulate(
+    out: Out,
+    samples: Annotated[int, typer.Option(min=20, help="The number of patients.")] = 600,
+    features: Annotated[int, typer.Option(min=5, help="The number of features in a view.")] = 200,
+    views: Annotated[int, typer.Option(min=2, max=32, help="The number of views.")] = 3,
+    factors: Annotated[int, typer.Option(min=1, help="The number of shared factors.")] = 3,
+    noise: Annotated[float, typer.Option(min=0, help="The SD of each feature's noise.")] = 2,
+    missing: Annotated[float, typer.Option(min=0, max=0.9, help="The share lacking a view.")] = 0,
+    site_effect: Annotated[float, typer.Option(min=0, help="The SD of site effects.")] = 0.5,
+    nonlinear: Annotated[bool, typer.Option(help="Fold the last factor in one view.")] = False,
+    seed: int = 0,
+) -> None:
+    """Write a cohort with known factors, sites and survival."""
+    from dlvpm_dist.examples.simulation import Simulation
+
+    simulation = Simulation(
+        samples, features, views, factors, noise, missing, site_effect, nonlinear, seed
+    )
+    _announce(simulation.write(out))
+
+
+def _announce(job: str) -> None:
+    print(f"Wrote {job}. Run it with: dlvpm run {job} --out DIR")

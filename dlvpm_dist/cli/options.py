@@ -1,0 +1,17 @@
+"""Arguments that several commands share."""
+
+from typing import Annotated
+
+import typer
+
+JobFile = Annotated[str, typer.Argument(metavar="JOB", help="The job file.")]
+RunFolder = Annotated[str, typer.Argument(metavar="DIR", help="The folder of a finished run.")]
+Out = Annotated[str, typer.Option(metavar="DIR", help="The folder or URI to write to.")]
+Workers = Annotated[
+    int | None, typer.Option(min=0, help="Ray Train workers; 0 runs in this process, without Ray.")
+]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a job key, as in model.n_dlvs=3."),
+]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace finished results in DIR.")]

@@ -1,0 +1,37 @@
+"""`dlvpm ui`."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from dlvpm_dist.cli.options import RunFolder
+from dlvpm_dist.errors import UserError
+
+app = typer.Typer()
+
+
+@app.command()
+def ui(folder: RunFolder, port: Annotated[int, typer.Option(help="The port.")] = 5000) -> None:
+    """Serve a run's MLflow dashboard, to this machine only."""
+    from dlvpm_dist.tracking.tracker import OFFLINE, embedded_store
+
+    if not os.path.isfile(os.path.join(folder, "mlflow.db")):
+        raise UserError(
+            f"{folder} has no mlflow.db. Give the folder of a local run; "
+            "a run made with MLFLOW_TRACKING_URI set is on that server instead."
+        )
+    print(f"Open http://127.0.0.1:{port} in a browser. Ctrl-C stops the dashboard.", flush=True)
+    command = ["-m", "mlflow", "server", "--backend-store-uri", embedded_store(folder)]
+    command += [
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--workers",
+        "1",
+        "--no-serve-artifacts",
+    ]
+    environment = {**OFFLINE, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", **os.environ}
+    os.execve(sys.executable, [sys.executable, *command], environment)

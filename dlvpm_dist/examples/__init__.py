@@ -1,0 +1,1 @@
+"""Cohorts to try the product on: a real sample, and simulations with known answers."""

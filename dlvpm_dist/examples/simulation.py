@@ -1,0 +1,110 @@
+"""A cohort whose views share known factors, with site effects and survival."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from dlvpm_dist import storage
+from dlvpm_dist.data.score_table import write_parquet
+from dlvpm_dist.examples.writing import claim_folder, write_job, write_tsv
+
+_NAMES = ("rna", "methylation", "mirna", "protein", "cnv")
+_SITES = 6
+_CELLS_IN_FILE = 2**23
+_REMARK = """factors.tsv holds the true factors. Feature j of each view follows factor j mod the
+number of factors, counted from 0, except that the last fifth of the features are pure noise."""
+
+
+@dataclass(frozen=True)
+class Simulation:
+    samples: int = 600
+    features: int = 200
+    views: int = 3
+    factors: int = 3
+    noise: float = 2
+    missing: float = 0
+    site_effect: float = 0.5
+    nonlinear: bool = False
+    """The second view then sees only the size of the last factor, and not its sign."""
+    seed: int = 0
+
+    @property
+    def names(self) -> list[str]:
+        return [_NAMES[i] if i < len(_NAMES) else f"view{i + 1}" for i in range(self.views)]
+
+    @cached_property
+    def truth(self) -> pd.DataFrame:
+        values = self._random(0).standard_normal((self.samples, self.factors))
+        patients = [f"P{i:0{len(str(self.samples))}d}" for i in range(self.samples)]
+        return pd.DataFrame(values, patients, [f"factor{k + 1}" for k in range(self.factors)])
+
+    @cached_property
+    def clinical(self) -> pd.DataFrame:
+        """Sorted by site, as downloads often are. The first factor raises the hazard."""
+        random, first = self._random(1), self.truth["factor1"].to_numpy()
+        death = random.exponential(1500 * np.exp(-0.7 * first))
+        last_seen = random.uniform(200, 3000, self.samples)
+        columns = {
+            "site": [f"site{site + 1}" for site in self._sites],
+            "age": random.normal(62, 11, self.samples).round(1),
+            "subtype": np.where(first > 0.4, "A", "B"),
+            "time": np.ceil(np.minimum(death, last_seen)).astype(int),
+            "event": (death <= last_seen).astype(int),
+        }
+        return pd.DataFrame(columns, self.truth.index)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {name: pd.concat(self._blocks(i)) for i, name in enumerate(self.names)}
+
+    def write(self, folder: str) -> str:
+        """Returns the job file. A large view is written as a folder of Parquet files."""
+        claim_folder(folder)
+        large = self.samples * self.features > _CELLS_IN_FILE
+        paths = {name: name if large else f"{name}.tsv" for name in self.names}
+        job = {
+            "views": {name: {"path": path} for name, path in paths.items()},
+            "clinical": {"path": "clinical.tsv"},
+            "confounds": ["site"],
+            "model": {"n_dlvs": self.factors},
+        }
+        location = write_job(folder, job, _REMARK)
+        for i, path in enumerate(paths.values()):
+            storage.remove(storage.join(folder, path))
+            for part, block in enumerate(self._blocks(i)):
+                if large:
+                    file = storage.join(folder, path, f"{part:05d}.parquet")
+                    write_parquet(file, block.reset_index(names="sample"), use_dictionary=False)
+                else:
+                    write_tsv(storage.join(folder, path), block)
+        write_tsv(storage.join(folder, "clinical.tsv"), self.clinical)
+        write_tsv(storage.join(folder, "factors.tsv"), self.truth)
+        return location
+
+    @property
+    def _sites(self) -> np.ndarray:
+        return np.arange(self.samples) * _SITES // self.samples
+
+    def _random(self, *stream: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, *stream])
+
+    def _blocks(self, view: int) -> Iterator[pd.DataFrame]:
+        random, factors = self._random(2, view), self.truth.to_numpy(np.float32, copy=True)
+        if self.nonlinear and view == 1:
+            factors[:, -1] = (np.abs(factors[:, -1]) - 0.8) / 0.6
+        column = np.arange(self.features)
+        follows = column % self.factors
+        # Earlier factors are stronger, so that the DLVs have a true order.
+        loadings = random.choice([-1, 1], self.features) * 1.5 * 0.5 ** (2 * follows / self.factors)
+        loadings = (loadings * (column < 0.8 * self.features)).astype(np.float32)
+        site_shifts = random.standard_normal((_SITES, self.features), np.float32) * self.site_effect
+        has_view = random.random(self.samples) >= (self.missing if view else 0)
+        names = [f"{self.names[view]}{j:0{len(str(self.features))}d}" for j in column]
+        step, sites = max(1, _CELLS_IN_FILE // self.features), self._sites
+        for start in range(0, self.samples, step):
+            rows = start + np.flatnonzero(has_view[start : start + step])
+            values = random.standard_normal((len(rows), self.features), np.float32) * self.noise
+            values += factors[rows][:, follows] * loadings + site_shifts[sites[rows]]
+            yield pd.DataFrame(values.round(3), self.truth.index[rows], names)

@@ -1,0 +1,54 @@
+"""Joining a Ray cluster, or starting one that lives in this machine alone."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+import ray
+import torch
+from ray._private import ray_constants
+
+from dlvpm_dist.runtime.environment import inherited_by_ray, private_folder
+
+_OBJECT_STORE_BYTES = 2**30
+
+
+@dataclass(frozen=True)
+class Cluster:
+    private_folder: str | None
+    """Set for an embedded Ray, whose workers all share this machine."""
+    cores: int
+
+    @property
+    def embedded(self) -> bool:
+        return self.private_folder is not None
+
+
+@contextmanager
+def ray_cluster(workers: int) -> Iterator[Cluster]:
+    """The cluster that this process is in or was pointed at, else an embedded one."""
+    cores = torch.get_num_threads()
+    if ray.is_initialized():
+        yield Cluster(None, cores)
+        return
+    with ExitStack() as stack:
+        if os.environ.get("RAY_ADDRESS"):
+            stack.callback(ray.shutdown)
+            ray.init(logging_level=logging.ERROR, log_to_driver=False)
+            yield Cluster(None, cores)
+            return
+        folder = stack.enter_context(private_folder())
+        stack.callback(ray.shutdown)
+        ray_constants.ENABLE_RAY_CLUSTER = False  # In case the caller imported Ray first.
+        with inherited_by_ray(folder, threads=max(1, cores // workers)):
+            ray.init(
+                address="local",
+                num_cpus=cores,
+                include_dashboard=False,
+                object_store_memory=_OBJECT_STORE_BYTES,
+                logging_level=logging.ERROR,
+                log_to_driver=False,
+            )
+        yield Cluster(str(folder), cores)

@@ -1,0 +1,87 @@
+"""Messages from Ray workers to the process that started them.
+
+`ray.train.report` is a barrier for all ranks and reaches only Train's controller, so records
+for the progress bar and MLflow take this way instead.
+"""
+
+import threading
+import traceback
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, Self
+
+import ray
+from ray import cloudpickle
+
+_POLL_SECONDS = 0.2
+
+
+class Mailbox:
+    def __init__(self, on_record: Callable[[Any], None]) -> None:
+        self.on_record = on_record
+
+        class Letters:  # Local, so that its process need not import this package.
+            def __init__(self) -> None:
+                self.waiting: list[bytes] = []
+
+            def add(self, letter: bytes) -> None:
+                self.waiting.append(letter)
+
+            def take(self) -> list[bytes]:
+                taken, self.waiting = self.waiting, []
+                return taken
+
+        # On this node it cannot be lost with a spot instance.
+        here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+        self.letters = ray.remote(num_cpus=0, label_selector=here)(Letters).remote()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        ray.kill(self.letters)
+
+    def sender(self) -> Callable[[str, Any], None]:
+        """A function for workers to call with `("record", ...)` or `("outcome", ...)`."""
+        return partial(_send, self.letters)
+
+    def outcome_of(self, launch: Callable[[], Any]) -> Any:
+        """Run `launch` in a thread, and deliver records until it ends or a worker fails.
+
+        Returns the first outcome that was sent, else what `launch` returned. This thread stays
+        free for Ctrl-C.
+        """
+        ended: Future[Any] = Future()
+        thread = threading.Thread(target=_resolve, args=(ended, launch), daemon=True)
+        thread.start()
+        outcomes = []
+        while True:
+            finished = ended.done()
+            for letter in ray.get(self.letters.take.remote()):
+                kind, content = cloudpickle.loads(letter)
+                if kind == "record":
+                    self.on_record(content)
+                else:
+                    outcomes.append(content)
+            # After one worker's error the others may wait for it for ever.
+            if outcomes and (finished or isinstance(outcomes[0], BaseException)):
+                return outcomes[0]
+            if finished:
+                return ended.result()
+            thread.join(_POLL_SECONDS)
+
+
+def _resolve(future: Future[Any], function: Callable[[], Any]) -> None:
+    try:
+        future.set_result(function())
+    except BaseException as error:
+        future.set_exception(error)
+
+
+def _send(letters: Any, kind: str, content: Any) -> None:
+    if isinstance(content, BaseException):
+        content.add_note("On a worker:\n" + "".join(traceback.format_tb(content.__traceback__)))
+    delivered = letters.add.remote(cloudpickle.dumps((kind, content)))
+    if kind != "record":
+        ray.get(delivered)

@@ -1,0 +1,121 @@
+"""Ray Train: one function on several DDP workers, restarted when any of them is lost."""
+
+import logging
+import os
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import ray
+import torch
+import torch.distributed as dist
+from ray.train import FailureConfig, RunConfig, ScalingConfig
+from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.torch.config import _TorchBackend
+
+from dlvpm_dist.maths.reducer import GroupReducer, Reducer
+from dlvpm_dist.runtime.cluster import Cluster
+from dlvpm_dist.runtime.data import stream_shards
+from dlvpm_dist.runtime.mailbox import Mailbox
+from dlvpm_dist.training.worker import Record, Worker
+
+T = TypeVar("T")
+_MOST_RESTARTS = 10
+
+
+def train_on_ray(
+    function: Callable[[Worker], T],
+    on_record: Callable[[Record], None],
+    cluster: Cluster,
+    workers: int,
+    use_gpu: bool,
+    folder: str,
+) -> T:
+    """Returns the first worker's result. `function` resumes from its own checkpoints, and
+    `folder` is scratch space that all nodes can reach."""
+    logging.getLogger("ray.train").setLevel(logging.ERROR)
+    with Mailbox(on_record) as mailbox:
+        send, reference = mailbox.sender(), ray.put(function)
+        trainer = TorchTrainer(
+            lambda: _work(ray.get(reference), send),
+            torch_config=_torch_config(cluster, use_gpu, workers),
+            scaling_config=_scaling(cluster, workers, use_gpu),
+            run_config=RunConfig(
+                # Under a name that it has seen before, Ray would resume that run's state.
+                name=uuid.uuid4().hex,
+                storage_path=cluster.private_folder or folder,
+                failure_config=FailureConfig(max_failures=_MOST_RESTARTS),
+            ),
+        )
+        outcome = mailbox.outcome_of(trainer.fit)
+    if isinstance(outcome, BaseException):
+        raise outcome
+    return outcome
+
+
+def _work(function: Callable[[Worker], Any], send: Callable[[str, Any], None]) -> None:
+    first = ray.train.get_context().get_world_rank() == 0
+    reducer = GroupReducer() if dist.get_world_size() > 1 else Reducer()
+
+    def emit(record: Record) -> None:
+        if first:
+            send("record", record)
+
+    try:
+        result = function(Worker(get_device(), reducer, stream_shards, emit))
+    except Exception as error:
+        if isinstance(error, dist.DistError | ray.exceptions.RayError) or "gloo" in str(error):
+            raise  # Another worker or a node is lost, and Ray starts us again.
+        # Anything else would only happen again.
+        send("outcome", error)
+        return
+    if first:
+        send("outcome", result)
+
+
+def _scaling(cluster: Cluster, workers: int, use_gpu: bool) -> ScalingConfig:
+    if not cluster.embedded:
+        return ScalingConfig(num_workers=workers, use_gpu=use_gpu)
+    # Any number of workers share this machine; the thread count is what divides its cores.
+    resources = {"CPU": 0.001}
+    if use_gpu:
+        resources["GPU"] = 1 / -(-workers // torch.cuda.device_count())
+    return ScalingConfig(num_workers=workers, use_gpu=use_gpu, resources_per_worker=resources)
+
+
+def _torch_config(cluster: Cluster, use_gpu: bool, workers: int) -> TorchConfig:
+    if cluster.private_folder is None:
+        return TorchConfig()
+    # NCCL cannot put two workers on one GPU.
+    backend = "nccl" if use_gpu and workers <= torch.cuda.device_count() else "gloo"
+    return _FileRendezvous(backend=backend, folder=cluster.private_folder)
+
+
+@dataclass
+class _FileRendezvous(TorchConfig):
+    """Workers meet through a file, because torch's TCP store listens on every interface."""
+
+    folder: str = ""
+
+    @property
+    def backend_cls(self) -> type:
+        return _FileRendezvousBackend
+
+
+class _FileRendezvousBackend(_TorchBackend):
+    def on_start(self, worker_group: Any, backend_config: _FileRendezvous) -> None:
+        meeting = f"file://{os.path.join(backend_config.folder, uuid.uuid4().hex)}"
+        size = len(worker_group)
+        ray.get(
+            [
+                worker_group.execute_single_async(
+                    rank, _join, backend_config.backend, meeting, rank, size
+                )
+                for rank in range(size)
+            ]
+        )
+
+
+def _join(backend: str, meeting: str, rank: int, size: int) -> None:
+    dist.init_process_group(backend, meeting, rank=rank, world_size=size)

@@ -1,0 +1,1 @@
+"""Logging to MLflow. Only `writer` imports it, in a process of its own."""

@@ -1,0 +1,64 @@
+"""Where the work runs: in this process, or on Ray, which is started only when first needed."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from dlvpm_dist.data.pieces import Task, run_in_turn
+from dlvpm_dist.training.loop import choose_device
+from dlvpm_dist.training.worker import Record, Worker
+
+if TYPE_CHECKING:
+    from dlvpm_dist.runtime.cluster import Cluster
+
+T = TypeVar("T")
+
+
+def on_a_cluster() -> bool:
+    """`ray job submit` sets RAY_ADDRESS, and a notebook may have called `ray.init`."""
+    ray = sys.modules.get("ray")
+    return bool(os.environ.get("RAY_ADDRESS") or (ray and ray.is_initialized()))
+
+
+class Compute(ExitStack):
+    def __init__(self, workers: int | None, device: str = "auto", scratch: str = "") -> None:
+        """`scratch` is a folder that every node of a cluster can reach."""
+        super().__init__()
+        self.workers = int(on_a_cluster()) if workers is None else workers
+        self.device, self.scratch = device, scratch
+
+    @cached_property
+    def cluster(self) -> "Cluster":
+        from dlvpm_dist.runtime.cluster import ray_cluster
+
+        return self.enter_context(ray_cluster(max(1, self.workers)))
+
+    @cached_property
+    def use_gpu(self) -> bool:
+        if not self.workers or self.cluster.embedded:
+            return choose_device(self.device).type == "cuda"
+        from dlvpm_dist.runtime.preflight import cluster_has_gpus
+
+        return self.device == "cuda" or (self.device == "auto" and cluster_has_gpus())
+
+    def map(self, tasks: Sequence[Task]) -> Iterable[Any]:
+        """A `Runner`: picklable tasks on Ray Data, or in turn where there are no workers."""
+        if not self.workers:
+            return run_in_turn(tasks)
+        from dlvpm_dist.runtime.data import run_on_ray
+
+        self.cluster  # noqa: B018 (starts Ray)
+        return run_on_ray(tasks)
+
+    def train(self, function: Callable[[Worker], T], on_record: Callable[[Record], None]) -> T:
+        """Call a picklable function on every training worker, and return the first's result."""
+        if not self.workers:
+            return function(Worker(choose_device(self.device), emit=on_record))
+        from dlvpm_dist.runtime.train import train_on_ray
+
+        return train_on_ray(
+            function, on_record, self.cluster, self.workers, self.use_gpu, self.scratch
+        )

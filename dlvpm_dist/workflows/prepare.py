@@ -1,0 +1,73 @@
+"""The prepare stage: from the job's files to a cohort in the run's folder."""
+
+from dataclasses import replace
+from functools import partial
+
+from dlvpm_dist import storage
+from dlvpm_dist.config.job import Job, Settings
+from dlvpm_dist.data.cohort import Cohort
+from dlvpm_dist.data.matrix import Matrix, RawCohort
+from dlvpm_dist.data.pieces import Runner, run_in_turn
+from dlvpm_dist.data.preparation import MOST_BYTES_HELD, prepare_cohort
+from dlvpm_dist.data.splits import Division, divide
+from dlvpm_dist.data.stored_cohort import load_cohort, save_cohort
+from dlvpm_dist.readers import read_cohort, read_ids
+from dlvpm_dist.training.starts import select_features
+from dlvpm_dist.workflows.session import Session
+from dlvpm_dist.workflows.terminal import show_account
+
+
+def prepare(session: Session) -> None:
+    run, job, key = session.run, session.job, session.cohort_key
+    folder = run.location("cohort")
+    if run.is_done("prepare", key):
+        session.cohort = load_cohort(folder)
+    else:
+        raw, division = read_and_divide(job)
+        stage = run.stage("prepare", key, ["cohort"])
+        if is_small(raw, job):
+            # Until this has worked, an earlier run in the folder is left alone.
+            cohort = prepare_division(raw, division, job)
+            with stage:
+                session.cohort = save_cohort(cohort, folder)
+        else:
+            with stage:
+                storage.remove(folder)
+                cohort = prepare_division(raw, division, job, folder, session.compute.map)
+                session.cohort = save_cohort(cohort, folder)
+    show_account(session.cohort.account)
+
+
+def read_and_divide(job: Job) -> tuple[RawCohort, Division]:
+    raw = read_cohort(job.views, job.clinical)
+    test_ids = []
+    if job.split.test_ids:
+        patients = sorted({sample for matrix in raw.views.values() for sample in matrix.samples})
+        test_ids = read_ids(job.split.test_ids, patients)
+    division = divide(raw, job.cohort, job.split, job.seed, test_ids)
+    if is_small(raw, job):
+        held = {
+            name: replace(m, pieces=Matrix.held(m.samples, m.features, m.to_numpy()).pieces)
+            for name, m in raw.views.items()
+        }
+        raw = replace(raw, views=held)
+    return raw, division
+
+
+def is_small(raw: RawCohort, settings: Settings) -> bool:
+    """Whether the raw views are simply held in this process."""
+    patients = len({sample for matrix in raw.views.values() for sample in matrix.samples})
+    size = 4 * patients * sum(len(matrix.features) for matrix in raw.views.values())
+    return size <= MOST_BYTES_HELD and not settings.cohort.streaming
+
+
+def prepare_division(
+    raw: RawCohort,
+    division: Division,
+    settings: Settings,
+    folder: str | None = None,
+    runner: Runner = run_in_turn,
+) -> Cohort:
+    """Without a folder, the cohort is held in memory whatever its size."""
+    selector = partial(select_features, settings)
+    return prepare_cohort(raw, division, settings, selector, folder, runner)

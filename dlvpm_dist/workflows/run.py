@@ -1,0 +1,40 @@
+"""A job's stages, in order."""
+
+import importlib.util
+import pkgutil
+
+from dlvpm_dist.config.job import Job
+from dlvpm_dist.workflows.session import open_session
+from dlvpm_dist.workflows.terminal import say
+
+# Each is the function of that name in the module of that name, and takes the session. It does
+# nothing if the job does not ask for it, and skips work that is already done.
+STAGES = (
+    "tile",
+    "pretrain",
+    "embed",
+    "prepare",
+    "tune",
+    "train",
+    "cross_validate",
+    "heatmaps",
+    "analyze",
+    "compare",
+    "report",
+)
+
+
+def run_job(job: Job, folder: str, overwrite: bool = False, last_stage: str | None = None) -> None:
+    """Run the job's stages: all of them, or those up to `last_stage`."""
+    with open_session(job, folder, overwrite) as session:
+        for name in STAGES:
+            if importlib.util.find_spec(f"{__package__}.{name}"):
+                pkgutil.resolve_name(f"{__package__}.{name}:{name}")(session)
+            if name == "prepare":
+                session.keep_job()
+            if name == last_stage:
+                break
+        tracker = vars(session).get("tracker")
+    say(f"\nThe results are in {folder}")
+    if tracker and tracker.enabled and not tracker.server:
+        say(f"Open the MLflow dashboard with: dlvpm ui {folder}")

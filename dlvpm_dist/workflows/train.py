@@ -1,0 +1,106 @@
+"""The train stage: fit the path model, and write it with its scores and metrics."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from dlvpm_dist import storage
+from dlvpm_dist.bundle import Bundle
+from dlvpm_dist.data.cohort import Cohort
+from dlvpm_dist.data.score_table import frames_by_view, score_table, write_parquet
+from dlvpm_dist.maths.agreement import Agreement
+from dlvpm_dist.tracking.names import agreement_metrics, record_metrics
+from dlvpm_dist.training.checkpoint import Checkpoint
+from dlvpm_dist.training.fit import Fit, fit
+from dlvpm_dist.training.plan import Plan, plan_fit
+from dlvpm_dist.training.worker import Record
+from dlvpm_dist.workflows.compute import Compute
+from dlvpm_dist.workflows.session import Session
+from dlvpm_dist.workflows.terminal import epoch_progress, say, show_metrics
+
+_OUTPUTS = ["model", "scores.parquet", "metrics.json", "history.json"]
+
+
+def train(session: Session) -> None:
+    run = session.run
+    if run.is_done("train", session.model_key):
+        say("The model is already trained.")
+    else:
+        _train(session)
+    show_metrics(storage.read_json(run.location("metrics.json")))
+
+
+def fit_on(
+    compute: Compute,
+    plan: Plan,
+    on_record: Callable[[Record], None] = lambda record: None,
+    checkpoint: Checkpoint | None = None,
+) -> Fit:
+    if compute.workers and plan.shards.folder:
+        # Each worker then reads its own shards, and none is sent the whole cohort.
+        plan = replace(plan, shards=replace(plan.shards, held=None))
+    return compute.train(partial(fit, plan, checkpoint=checkpoint), on_record)
+
+
+def metrics_of(result: Fit, plan: Plan) -> dict[str, Any]:
+    n_training, architecture = plan.shards.layout.n_training, plan.architecture
+    splits = {"training": result.scores[:, :n_training], "test": result.scores[:, n_training:]}
+    metrics = {
+        split: Agreement.of(scores, architecture.views, architecture.edges).as_json()
+        for split, scores in splits.items()
+    }
+    if result.choice.validation:
+        metrics["validation"] = result.choice.validation
+    chosen: dict[str, Any] = {
+        "epochs": result.choice.epochs,
+        "blend": result.choice.blend,
+        "batch_size": plan.batch_size,
+        "learning_rate": plan.schedule.learning_rate,
+    }
+    if plan.starts:
+        chosen["shrinkage"] = dict(
+            zip(architecture.views, (s.penalty for s in plan.starts), strict=True)
+        )
+    return metrics | {"chosen": chosen}
+
+
+def _train(session: Session) -> None:
+    job, run, cohort, tracker = session.job, session.run, session.cohort, session.tracker
+    plan = plan_fit(job, cohort)
+    location = run.location("checkpoint.safetensors")
+    checkpoint = Checkpoint(location, session.model_key, job.train.checkpoint_seconds)
+    with run.stage("train", session.model_key, _OUTPUTS, made_from=["prepare"]):
+        if checkpoint.load():
+            say("Resuming from the last checkpoint.")
+        logged: set[tuple[Any, ...]] = set()
+
+        def on_record(record: Record) -> None:
+            show(record)
+            # Restarted workers send their history again.
+            if (point := (record["phase"], record["epoch"], record.get("blend"))) not in logged:
+                logged.add(point)
+                tracker.metrics(session.name, record_metrics(record), record["epoch"])
+
+        with epoch_progress() as show:
+            result = fit_on(session.compute, plan, on_record, checkpoint)
+        metrics = metrics_of(result, plan)
+        Bundle.of(plan, result.weights, cohort, job.without_files()).save(run.location("model"))
+        write_parquet(run.location("scores.parquet"), _scores(result, cohort))
+        storage.write_json(run.location("history.json"), result.history)
+        storage.write_json(run.location("metrics.json"), metrics)
+    storage.remove(location)
+    for split in ("training", "test"):
+        # One step on, so that the calibrated model ends the training curves.
+        final = agreement_metrics(split, metrics[split])
+        tracker.metrics(session.name, final, result.choice.epochs + 1)
+    tracker.describe(session.name, {f"chosen.{k}": v for k, v in metrics["chosen"].items()}, {})
+    tracker.model(session.name, run.location("model"))
+
+
+def _scores(result: Fit, cohort: Cohort) -> pd.DataFrame:
+    split = pd.Series("test", cohort.patients)
+    split.iloc[: cohort.layout.n_training] = "train"
+    return score_table(frames_by_view(result.scores, cohort.views, cohort.patients), split)
