@@ -35,7 +35,7 @@ class _JobLoader(yaml.SafeLoader):
 
 _JobLoader.add_constructor("tag:yaml.org,2002:bool", _JobLoader._boolean)
 _JobLoader.add_constructor("tag:yaml.org,2002:int", _JobLoader._integer)
-_JobLoader.add_constructor("tag:yaml.org,2002:timestamp", _JobLoader.construct_scalar)
+_JobLoader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
 
 
 def load_job(location: str, overrides: Sequence[str] = ()) -> Job:

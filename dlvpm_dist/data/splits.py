@@ -116,7 +116,7 @@ def _draw_test(
         if len(test) + len(unit) / 2 < wanted and len(test) + len(unit) < len(patients):
             test.extend(unit)
     if split.test and not test:
-        test.extend(min(units, key=len))
+        test.extend(sorted(units, key=len)[0])
     return [patients[i] for i in test]
 
 

@@ -10,7 +10,7 @@ import ray
 import torch
 from ray._private import ray_constants
 
-from dlvpm_dist.runtime.environment import inherited_by_ray, private_folder
+from dlvpm_dist.runtime.environment import EMBEDDED_FOLDER, inherited_by_ray, private_folder
 
 _OBJECT_STORE_BYTES = 2**30
 
@@ -31,7 +31,7 @@ def ray_cluster(workers: int) -> Iterator[Cluster]:
     """The cluster that this process is in or was pointed at, else an embedded one."""
     cores = torch.get_num_threads()
     if ray.is_initialized():
-        yield Cluster(None, cores)
+        yield Cluster(os.environ.get(EMBEDDED_FOLDER), cores)
         return
     with ExitStack() as stack:
         if os.environ.get("RAY_ADDRESS"):

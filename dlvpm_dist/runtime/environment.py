@@ -8,6 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+EMBEDDED_FOLDER = "DLVPM_EMBEDDED_RAY"
+"""Set while an embedded Ray runs, in its driver and in all its processes."""
+
 _QUIET_AND_QUICK = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "",
@@ -52,7 +55,7 @@ def private_folder() -> Iterator[Path]:
     ) as name:
         # Ray reads its token once in a process, so a second embedded Ray keeps the first one's.
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-        with _variables({"RAY_TMPDIR": name}):
+        with _variables({"RAY_TMPDIR": name, EMBEDDED_FOLDER: name}):
             yield Path(name)
 
 

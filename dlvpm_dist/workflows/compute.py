@@ -20,7 +20,8 @@ T = TypeVar("T")
 def on_a_cluster() -> bool:
     """`ray job submit` sets RAY_ADDRESS, and a notebook may have called `ray.init`."""
     ray = sys.modules.get("ray")
-    return bool(os.environ.get("RAY_ADDRESS") or (ray and ray.is_initialized()))
+    joined = ray and ray.is_initialized() and "DLVPM_EMBEDDED_RAY" not in os.environ
+    return bool(os.environ.get("RAY_ADDRESS") or joined)
 
 
 class Compute(ExitStack):
