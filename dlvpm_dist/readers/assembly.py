@@ -135,6 +135,20 @@ def _means(draft: Draft, features: Features, groups: Sequence[list[int]]) -> dic
     return {group[0]: mean_of_repeats(np.stack([values[r] for r in group]), 0) for group in groups}
 
 
+def _joined(pieces: Sequence[Piece], features: Sequence[str]) -> list[Piece]:
+    """Neighbours become one piece, as far as they fit in one."""
+    groups: list[list[Piece]] = []
+    room = 0
+    for piece in pieces:
+        if len(piece.samples) > room:
+            groups.append([])
+            room = rows_per_piece(len(features))
+        groups[-1].append(piece)
+        room -= len(piece.samples)
+    matrices = [Matrix(features, group) for group in groups]
+    return [Piece(matrix.samples, matrix.to_numpy) for matrix in matrices]
+
+
 def assemble(draft: Draft, features: Features, patients: Mapping[str, list[int]]) -> Matrix:
     """`patients` gives each patient's rows, in file order. Several rows are averaged."""
     repeated = {patient: rows for patient, rows in patients.items() if len(rows) > 1}
@@ -154,8 +168,7 @@ def assemble(draft: Draft, features: Features, patients: Mapping[str, list[int]]
         if ours := {place: means[row] for place, row in enumerate(rows.tolist()) if row in means}:
             read = partial(_read_averaged, read, ours)
         pieces.append(Piece(names[first:last], read))
-    if len(names) <= rows_per_piece(len(features.names)):
-        pieces = [Piece(names, Matrix(features.names, pieces).to_numpy)]
+    pieces = _joined(pieces, features.names)
     if not draft.lazy or len(pieces) == 1:
         pieces = [
             Piece(p.samples, partial(np.asarray, np.ascontiguousarray(p.read()))) for p in pieces

@@ -83,6 +83,9 @@ def choose_samples(
     samples: Sequence[Sample], keys: dict[str, object], notes: list[str]
 ) -> dict[str, list[int]]:
     """For each patient, in file order, the positions that hold the sample that stands for them."""
+    one_each = len({keys[sample.patient] for sample in samples}) == len(samples)
+    if one_each and all(sample.rank != NORMAL for sample in samples):
+        return {sample.patient: [position] for position, sample in enumerate(samples)}
     has_tumours = any(sample.rank != NORMAL for sample in samples)
     best: dict[object, Sample] = {}
     for sample in samples:
@@ -115,8 +118,11 @@ def note_dropped(notes: list[str], names: Sequence[str], what: str) -> None:
 
 def common_names(sources: Sequence[Iterable[str]], keys: dict[str, object]) -> dict[str, str]:
     """The one ID for each spelling. It is the user's own unless the files disagree."""
+    distinct = set().union(*sources)
+    if len({keys[name] for name in distinct}) == len(distinct):
+        return {name: name for name in distinct}
     spellings: dict[object, list[str]] = defaultdict(list)
-    for name in set().union(*sources):
+    for name in distinct:
         spellings[keys[name]].append(name)
     barcodes_differ = any(len(n) > 1 and patient_barcode(n[0]) for n in spellings.values())
     common = {}

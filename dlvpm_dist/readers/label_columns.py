@@ -84,8 +84,9 @@ def find_labels(
     if main is None:
         _refuse_data_as_header(header, origin)
         main = _guess_main(header, top, origin)
-    describes_features = find(headings.FEATURE) is not None and find(headings.PATIENT) is None
-    meanings = headings.ANNOTATION if describes_features else (*headings.SAMPLE, *headings.PATIENT)
+    of_samples = (*headings.SAMPLE, *headings.PATIENT)
+    describes_features = find(headings.FEATURE) is not None and folded[main] not in of_samples
+    meanings = headings.ANNOTATION if describes_features else of_samples
     annotations = {known[name] for name in meanings if name in known}
     if folded[0] in headings.UNNAMED:
         annotations.add(0)  # the row numbers that pandas and R write

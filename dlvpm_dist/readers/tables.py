@@ -12,9 +12,9 @@ from dlvpm_dist.readers import headings, identifiers, numbers
 from dlvpm_dist.readers.clinical_values import regular_cells
 from dlvpm_dist.readers.content import kind_of
 from dlvpm_dist.readers.formats.h5ad import read_annotations
-from dlvpm_dist.readers.formats.parquet import read_frame
 from dlvpm_dist.readers.grid import open_grid
 from dlvpm_dist.readers.id_lists import listed_ids
+from dlvpm_dist.readers.parquet_pieces import read_frame
 from dlvpm_dist.readers.words import tidy
 
 _ID_HEADINGS = (*headings.PATIENT, *headings.SAMPLE, "id")
@@ -140,6 +140,7 @@ class Table:
             cells = self.cells.loc[:, np.arange(len(header)) != id_index]
             self.notes.append(f"IDs come from column '{header[id_index] or id_index + 1}'.")
         decimal = self.options.decimal if self.options else None
+        self._note_shared_patients(cells)
         is_patient = [not _is_not_an_id(name) for name in ids]
         others = [name for name, keep in zip(ids, is_patient, strict=True) if not keep]
         identifiers.note_dropped(self.notes, others, "row(s) that name no patient")
@@ -147,6 +148,14 @@ class Table:
             cells.loc[is_patient, cells.columns != ""], decimal, self.origin, self.notes
         )
         return [name for name in ids if not _is_not_an_id(name)], cells
+
+    def _note_shared_patients(self, cells: pd.DataFrame) -> None:
+        index = headings.find_column(list(cells.columns), headings.PATIENT)
+        if index is not None and cells.iloc[:, index].duplicated().any():
+            self.notes.append(
+                f"Some samples share a '{cells.columns[index]}', but count as separate patients. "
+                "To keep one sample for each, give this table as the views' `sample_sheet`."
+            )
 
     def merge(self, cells: pd.DataFrame, patients: dict[str, list[int]]) -> pd.DataFrame:
         """One row for each patient. Where a patient's rows disagree, the cell is missing."""

@@ -55,6 +55,7 @@ SAVED = {
         + "!series_matrix_table_end\n"
     ),
     "long": lambda f: f.reset_index().melt("patient", var_name="gene").to_csv(index=False),
+    "long, any value": lambda f: f.stack().rename_axis(["sample", "gene"]).rename("tpm").to_csv(),
     "gct 1.2": lambda f: (
         "#1.2\n5\t8\n"
         + f.T.assign(Description=7)[["Description", *f.index]].rename_axis("Name").to_csv(sep="\t")
@@ -138,6 +139,8 @@ def test_text_is_excused_only_where_it_is_not_needed(write, read):
         ("patient,a,b\nP1,1,2\nP2,-Inf,4\n", "sample 'P2', feature 'a' is infinite"),
         ("patient,a,b\nP1,1,2\nP2,3,1e39\n", "sample 'P2', feature 'b' is infinite"),
         ("patient,a,b\nP1,1,2\n,3,4\n", "after 'P1' has values but no ID"),
+        ("patient,assay,level\nP1,a,1\nP1,b,2\n", "a row for each sample and feature"),
+        ("patient,gene,tpm,fpkm\nP1,a,1,2\n", "`values` can name"),
         ("patient,sex,stage\nP1,F,II\n", "most columns hold text"),
         ("P1,0.5,0.25\nP2,1.5,2.5\n", "no header"),
         ("a,b\n0.5,0.25\n1.5,2.5\n", "no column of IDs"),

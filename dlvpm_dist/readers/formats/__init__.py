@@ -17,8 +17,8 @@ FORMATS: dict[str, ModuleType] = {
     "h5ad": h5ad,
     "gct": gct,
     "gdc_star": gdc_star,
-    "long": long,
     "maf": maf,
+    "long": long,
     "table": table,
 }
 """The first that recognises a file reads it."""

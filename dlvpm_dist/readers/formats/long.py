@@ -8,7 +8,7 @@ from dlvpm_dist.readers import headings
 from dlvpm_dist.readers.assembly import mean_of_repeats
 from dlvpm_dist.readers.cells import Cells
 from dlvpm_dist.readers.draft import Draft, allocate, text_fault
-from dlvpm_dist.readers.numbers import find_decimal
+from dlvpm_dist.readers.numbers import find_decimal, matrix_value
 from dlvpm_dist.readers.source import Source
 
 KEYS = ("values", "id_column", "sheet", "decimal")
@@ -22,18 +22,26 @@ def _columns(source: Source) -> tuple[int | None, int | None, int | None]:
             return headings.named_column(header, given, key, source.location)
         return headings.find_column(header, meanings)
 
-    return (
-        column(options.id_column, "id_column", (*headings.SAMPLE, *headings.PATIENT)),
-        headings.find_column(header, (*headings.FEATURE, "variable")),
-        column(options.values, "values", ("value",)),
-    )
+    sample = column(options.id_column, "id_column", (*headings.SAMPLE, *headings.PATIENT))
+    feature = headings.find_column(header, (*headings.FEATURE, "variable"))
+    value = column(options.values, "values", ("value",))
+    others = [index for index, name in enumerate(header) if name and index not in (sample, feature)]
+    if value is None and len(others) == 1:
+        value = others[0]
+    return sample, feature, value
 
 
 def recognises(source: Source) -> bool:
     if not source.is_grid or len(source.grid.header) > 200:
         return False
-    columns = _columns(source)
-    return None not in columns and len(set(columns)) == 3
+    sample, feature, _ = _columns(source)
+    if sample is None or feature is None:
+        return False
+    header = source.grid.header
+    if headings.find_column(header, ["value"]) is not None or source.options.values:
+        return True
+    lists_names = any(matrix_value(row[feature], ".") is None for row in source.grid.top)
+    return lists_names and headings.fold(header[sample]) in (*headings.SAMPLE, *headings.PATIENT)
 
 
 def read(source: Source) -> Draft:
@@ -42,7 +50,8 @@ def read(source: Source) -> Draft:
     if sample is None or feature is None or value is None:
         raise UserError(
             f"{grid.location}: a long table needs the columns `sample`, `feature` and `value`, "
-            f"but it has {some(grid.header, 12)}. `id_column` and `values` can name others."
+            f"but it has {some(grid.header, 12)}. `id_column` and `values` can name others. "
+            "If it is a matrix, set `format: table`."
         )
     decimal = source.options.decimal or find_decimal(
         (row[value] for row in grid.top), grid.location

@@ -1,13 +1,6 @@
 """A Parquet file or a folder of them, with a column for each feature or one column of lists."""
 
-import os
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import lru_cache, partial
-from itertools import islice
-from typing import IO
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -15,17 +8,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from dlvpm_dist import storage
 from dlvpm_dist.data.matrix import Piece
 from dlvpm_dist.errors import UserError, some
 from dlvpm_dist.readers import headings
-from dlvpm_dist.readers.content import reporting_damage, version
-from dlvpm_dist.readers.draft import Draft, dense, piece_bounds, rows_per_piece
+from dlvpm_dist.readers.draft import Draft, rows_per_piece
 from dlvpm_dist.readers.identifiers import note_dropped
 from dlvpm_dist.readers.label_columns import ID_HEADINGS, Labels, find_labels
-from dlvpm_dist.readers.numbers import is_numeric, matrix_value
+from dlvpm_dist.readers.numbers import is_numeric
 from dlvpm_dist.readers.objects import labels as texts
 from dlvpm_dist.readers.objects import numbers_of
+from dlvpm_dist.readers.parquet_pieces import (
+    Columns,
+    cut_into_pieces,
+    is_list_type,
+    is_number_type,
+    open_parquet,
+)
 from dlvpm_dist.readers.source import Source
 
 KEYS = ("samples_in", "id_column", "values", "ignore_columns")
@@ -33,118 +31,6 @@ KEYS = ("samples_in", "id_column", "values", "ignore_columns")
 
 def recognises(source: Source) -> bool:
     return source.kind == "parquet"
-
-
-@contextmanager
-def _open(location: str) -> Iterator[pq.ParquetFile]:
-    with reporting_damage(location), storage.open_file(location) as stream:
-        yield pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
-
-
-def read_frame(location: str) -> pd.DataFrame:
-    with _open(location) as file:
-        return file.read().to_pandas()
-
-
-def _is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
-
-
-def _is_number(kind: pa.DataType) -> bool:
-    types = pa.types
-    checks = types.is_floating, types.is_integer, types.is_boolean, types.is_decimal, types.is_null
-    return any(check(kind) for check in checks)
-
-
-def _floats(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    if not pa.types.is_floating(column.type):
-        column = column.cast(pa.float64(), safe=False)
-    return dense(column.to_numpy(zero_copy_only=False))
-
-
-@dataclass(frozen=True)
-class _Columns:
-    """The columns of one file that hold the numbers."""
-
-    location: str
-    names: tuple[str, ...]
-    width: int
-    is_list: bool
-
-    def values(self, table: pa.Table | pa.RecordBatch) -> np.ndarray:
-        if self.is_list:
-            return self._lists(table.column(0))
-        values = np.empty((table.num_columns, table.num_rows), np.float32)
-        for index, column in enumerate(table.columns):
-            if _is_number(column.type):
-                values[index] = _floats(column)
-            else:  # text that is no number was found when the file was opened
-                values[index] = dense([matrix_value(t, None) for t in texts(column.to_pylist())])
-        return values.T
-
-    def _lists(self, column: pa.Array | pa.ChunkedArray) -> np.ndarray:
-        lengths = pc.list_value_length(column).fill_null(0).to_numpy()
-        if len(odd := np.setdiff1d(lengths, [0, self.width])):
-            raise UserError(
-                f"{self.location}: column '{self.names[0]}' has lists of {self.width:,} numbers "
-                f"and of {odd[0]:,}. Every sample needs the same features."
-            )
-        numbers = _floats(pc.list_flatten(column)).reshape(-1, self.width)
-        if lengths.all():
-            return numbers
-        values = np.full((len(lengths), self.width), np.nan, np.float32)
-        values[lengths > 0] = numbers
-        return values
-
-    def read_groups(self, groups: Sequence[int]) -> np.ndarray:
-        with _open(self.location) as file:
-            return self.values(file.read_row_groups(groups, self.names))
-
-    def read_part(self, group: int, height: int, start: int, stop: int) -> np.ndarray:
-        spill = _spilled(self, group, version(self.location))
-        values = np.empty((self.width, stop - start), np.float32)
-        for index, column in enumerate(values):
-            os.preadv(spill.fileno(), [column.data], 4 * (index * height + start))
-        return values.T
-
-
-@lru_cache(maxsize=4)
-def _spilled(columns: _Columns, group: int, _version: tuple[int, int]) -> IO[bytes]:
-    """A row group that is larger than a piece, as raw float32 columns in a temporary file.
-
-    Parquet cannot start reading within a row group, and pandas writes a million rows to one. So
-    each process decodes such a group once, a little at a time.
-    """
-    spill = tempfile.TemporaryFile()  # noqa: SIM115 - the cache owns it
-    with _open(columns.location) as file:
-        height = file.metadata.row_group(group).num_rows
-        step = rows_per_piece(height)
-        for first in range(0, len(columns.names), step):
-            names, done = columns.names[first : first + step], 0
-            batch_size = rows_per_piece(columns.width) if columns.is_list else height
-            for batch in file.iter_batches(batch_size, [group], names):
-                for index, column in enumerate(columns.values(batch).T, first):
-                    spill.seek(4 * (index * height + done))
-                    spill.write(column.tobytes())
-                done += batch.num_rows
-    spill.flush()
-    return spill
-
-
-def _pieces(columns: _Columns, heights: Sequence[int], rows: Sequence[str]) -> Iterator[Piece]:
-    most, names = rows_per_piece(columns.width), iter(rows)
-    groups: list[int] = []
-    for group, height in enumerate(heights):
-        if height > 1.25 * most:
-            for start, stop in piece_bounds(height, columns.width):
-                read = partial(columns.read_part, group, height, start, stop)
-                yield Piece(list(islice(names, stop - start)), read)
-            continue
-        groups.append(group)
-        size = sum(heights[member] for member in groups)
-        if group + 1 == len(heights) or size + heights[group + 1] > most:
-            yield Piece(list(islice(names, size)), partial(columns.read_groups, groups))
-            groups = []
 
 
 def _index_range(schema: pa.Schema) -> range | None:
@@ -162,7 +48,7 @@ def _find_labels(file: pq.ParquetFile, source: Source) -> Labels | None:
         return None
     indexes = (schema.pandas_metadata or {}).get("index_columns", [])
     stored = [name for name in indexes if isinstance(name, str)]
-    words = [f.name for f in schema if not _is_number(f.type) and not _is_list(f.type)]
+    words = [f.name for f in schema if not is_number_type(f.type) and not is_list_type(f.type)]
     top = _top(file, words)
     is_position = stored[:1] == ["__index_level_0__"] and stored[0] not in words and words
     given = given or (stored[0] if stored and not is_position else None)
@@ -195,7 +81,9 @@ def _number_columns(file: pq.ParquetFile, source: Source, labels: Labels | None)
     left_out |= {labels.main, *labels.annotations} if labels else set()
     fields = [field for index, field in enumerate(schema) if index not in left_out]
     lists = [
-        field.name for field in fields if _is_list(field.type) and _is_number(field.type.value_type)
+        field.name
+        for field in fields
+        if is_list_type(field.type) and is_number_type(field.type.value_type)
     ]
     if len(lists) > 1:
         raise UserError(
@@ -203,11 +91,11 @@ def _number_columns(file: pq.ParquetFile, source: Source, labels: Labels | None)
         )
     if lists:
         return lists
-    top = _top(file, [field.name for field in fields if not _is_number(field.type)], 1000)
+    top = _top(file, [field.name for field in fields if not is_number_type(field.type)], 1000)
     return [f.name for f in fields if f.name not in top or any(map(is_numeric, top[f.name]))]
 
 
-def _maybe_empty(file: pq.ParquetFile, columns: _Columns) -> np.ndarray:
+def _maybe_empty(file: pq.ParquetFile, columns: Columns) -> np.ndarray:
     if not columns.is_list:
         return np.isnan(columns.values(file.read(columns.names[:4]))).all(1)
     # Reading the lists would be reading everything, so their counts of nulls must tell.
@@ -219,12 +107,12 @@ def _maybe_empty(file: pq.ParquetFile, columns: _Columns) -> np.ndarray:
     return np.repeat(np.array(doubtful, bool), [group.num_rows for group in groups])
 
 
-def _faults(file: pq.ParquetFile, columns: _Columns, rows: Sequence[str]) -> dict[int, str]:
+def _faults(file: pq.ParquetFile, columns: Columns, rows: Sequence[str]) -> dict[int, str]:
     """Columns of text that mostly hold numbers are rare, so they can be checked at once."""
     kinds = {field.name: field.type for field in file.schema_arrow}
     faults = {}
     for index, name in enumerate(columns.names):
-        if not columns.is_list and not _is_number(kinds[name]):
+        if not columns.is_list and not is_number_type(kinds[name]):
             frame = pd.DataFrame({name: file.read([name]).column(0).to_pylist()})
             for fault in numbers_of(frame, rows, columns.location)[1].values():
                 faults[index] = fault
@@ -245,29 +133,29 @@ def _row_names(file: pq.ParquetFile, header: Sequence[str], labels: Labels | Non
 
 
 def read(source: Source) -> Draft:
-    with _open(source.files[0]) as file:
+    with open_parquet(source.files[0]) as file:
         header = file.schema_arrow.names
         if len(set(header)) < len(header):
             raise UserError(f"{source.files[0]} has two columns of one name. Rename one.")
         labels = _find_labels(file, source)
         names = tuple(_number_columns(file, source, labels))
-        is_list = len(names) == 1 and _is_list(file.schema_arrow.field(names[0]).type)
+        is_list = len(names) == 1 and is_list_type(file.schema_arrow.field(names[0]).type)
         width = _list_width(file, names[0]) if is_list else len(names)
     if not width:
         raise UserError(f"{source.location} has no column of numbers, so the view is empty.")
     pieces: list[Piece] = []
     maybe_empty, faults = [], {}
     for location in source.files:
-        with _open(location) as file:
+        with open_parquet(location) as file:
             if differing := set(header) ^ set(file.schema_arrow.names):
                 raise UserError(
                     f"{location} and {source.files[0]} differ in the columns "
                     f"{some(sorted(differing))}. Every file of a view needs the same ones."
                 )
-            columns = _Columns(location, names, width, is_list)
+            columns = Columns(location, names, width, is_list)
             heights = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
             rows = _row_names(file, header, labels)
-            pieces += _pieces(columns, heights, rows)
+            pieces += cut_into_pieces(columns, heights, rows)
             faults.update(_faults(file, columns, rows))
             maybe_empty.append(_maybe_empty(file, columns))
     doubtful = np.concatenate(maybe_empty)

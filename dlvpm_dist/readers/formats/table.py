@@ -17,7 +17,7 @@ from dlvpm_dist.errors import UserError, some
 from dlvpm_dist.readers import headings
 from dlvpm_dist.readers.cells import Cells
 from dlvpm_dist.readers.content import read_range, reporting_damage
-from dlvpm_dist.readers.draft import Draft, rows_per_piece, text_fault
+from dlvpm_dist.readers.draft import Draft, dense, rows_per_piece, text_fault
 from dlvpm_dist.readers.grid import Grid, Span, chunks
 from dlvpm_dist.readers.identifiers import note_dropped
 from dlvpm_dist.readers.label_columns import Labels, find_labels
@@ -174,6 +174,12 @@ def read_matrix(
             f"({some(grid.header[index] for index in sorted(wordy))}). Check that this is the "
             "view's file, and list any annotations under `ignore_columns`."
         )
+    names = [name for _, part in parts for name in part]
+    if wordy and len(columns) - len(wordy) <= 3 and 2 * len(set(names)) <= len(names):
+        raise UserError(
+            f"{grid.location} seems to have a row for each sample and feature, since its IDs "
+            "repeat. Head those columns `sample`, `feature` and `value`."
+        )
     blank = {c for c, n in zip(columns, has_numbers, strict=True) if not (n or grid.header[c])}
     note_dropped(notes, [grid.header[i] for i in left_out | wordy], "column(s) of annotations")
     note_dropped(notes, skipped, "row(s) of totals or headings")
@@ -183,10 +189,20 @@ def read_matrix(
     headers = [grid.header[index] for index in kept]
     faults = {i: parser.fault(c, *texts[c]) for i, c in enumerate(kept) if c in texts}
     if lazy:
-        draft = Draft(grid.location, headers, _pieces(parser, parts), np.concatenate(maybe_empty))
+        pieces = _pieces(parser, parts)
     else:
-        values = np.concatenate(blocks) if blocks else np.empty((0, len(columns)))
-        names = [name for _, part in parts for name in part]
-        draft = Draft.held(grid.location, names, headers, values if keep.all() else values[:, keep])
-    corner = grid.header[labels.main]
-    return replace(draft, samples_in=None, corner=corner, faults=faults, notes=notes)
+        pieces = [
+            Piece(names, partial(dense, values if keep.all() else values[:, keep]))
+            for (_, names), values in zip(parts, blocks, strict=True)
+        ]
+    return Draft(
+        grid.location,
+        headers,
+        pieces,
+        np.concatenate(maybe_empty),
+        lazy=lazy,
+        samples_in=None,
+        corner=grid.header[labels.main],
+        faults=faults,
+        notes=notes,
+    )
