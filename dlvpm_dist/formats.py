@@ -6,7 +6,16 @@ from typing import Any
 from dlvpm_dist import storage
 from dlvpm_dist.errors import UserError
 
-VERSIONS = {"model": 1, "cohort": 1, "run": 1}
+VERSIONS = {
+    "model": 1,
+    "cohort": 1,
+    "run": 1,
+    "apply": 1,
+    "analysis": 1,
+    "split": 1,
+    "twins": 1,
+    "embedder": 1,
+}
 
 
 def manifest_location(folder: str, kind: str) -> str:

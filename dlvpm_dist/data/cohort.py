@@ -1,7 +1,7 @@
 """A prepared cohort: its patients in a seeded order, its fitted preprocessing and its rows."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 import numpy as np
@@ -121,6 +121,8 @@ class Cohort:
     clinical: pd.DataFrame | None
     account: dict[str, list[str]]
     """By heading: what was read, how it was understood, and what was dropped and why."""
+    pretrained: Mapping[str, Mapping[str, np.ndarray]] = field(default_factory=dict)
+    """By view: layers that were trained earlier, for its encoder to adopt."""
 
     @property
     def layout(self) -> Layout:

@@ -93,6 +93,13 @@ class PathHead(nn.Module):
         axes = torch.linalg.eigh(agreement + agreement.T).eigenvectors.flip(1)
         axes = axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()
         self.projection.copy_(self.projection @ axes)
+        # Descent cannot undo a reflection in a view that has no more features than DLVs.
+        for view in reversed(range(self.n_views)):
+            a, b = self.projection[self.first], self.projection[self.second]
+            own = self.weights * ((self.first == view) | (self.second == view))
+            self.projection[view] *= torch.where(
+                own @ (a * (edges.covariance @ b)).sum(1) < 0, -1, 1
+            )
 
     def collapsed_views(self) -> list[int]:
         """The views whose calibrated DLVs are not orthonormal, as their outputs lack the rank."""

@@ -13,6 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dlvpm_dist.maths.products import linear
+
 # Relative to the mean squared length of a row, which makes them free of units and of width.
 _PENALTIES = (0.001, 0.003, 0.01, 0.03, 0.06, 0.1, 0.2, 0.3, 0.5, 1, 2, 4, 10, 30)
 _FIRST_PENALTY = 0.5
@@ -30,7 +32,8 @@ class LinearStart:
     components: np.ndarray  # [features, components]: the leading principal axes
     variances: np.ndarray  # [components]
     relevance: np.ndarray  # [features]: how far each follows the neighbours' scores
-    fragility: np.ndarray  # [dlvs]: the SD that fitting noise alone would give each DLV
+    fragility: np.ndarray  # [dlvs]: over sqrt(patients), how far each could be fitted by chance
+    patients: int
     penalty: float
 
 
@@ -46,7 +49,7 @@ class _Spectrum:
     def __init__(self, values: Tensor) -> None:
         self.values = values
         wide = values.shape[1] >= len(values)
-        gram = values @ values.T if wide else values.double().T @ values.double()
+        gram = linear(values, values) if wide else values.double().T @ values.double()
         squares, vectors = torch.linalg.eigh(gram.double())
         # Below this, a direction is rounding error in the float32 data or product.
         kept = squares > squares[-1] * (1e-6 if wide else 1e-11) + 1e-20
@@ -127,7 +130,8 @@ class _View:
             components=(axes * _signs(axes)).numpy(),
             variances=(squares / root_n**2).float().numpy(),
             relevance=self.relevance().numpy(),
-            fragility=(weights.norm(dim=0) * self.plain.unit**0.5 / root_n).float().numpy(),
+            fragility=(weights.norm(dim=0) * self.plain.unit**0.5).float().numpy(),
+            patients=len(self.rows),
             penalty=self.penalty,
         )
 
@@ -157,6 +161,7 @@ def path_ridge(
         for state in states:
             state.reweigh()
         solver.cross_validate()
+        solver.put_best_first()
     solver.fix_signs()
     return [state.solution() for state in states]
 
@@ -220,6 +225,13 @@ class _Solver:
             self._sweep(leave_out=False)
         for sweep in range(_SWEEPS):
             self._sweep(leave_out=True, choose=sweep in _SWEEPS_THAT_CHOOSE)
+
+    def put_best_first(self) -> None:
+        agreement = (self.scores * torch.tensordot(self.paths, self.scores, 1)).sum((0, 1))
+        order = agreement.argsort(descending=True)
+        self.scores = self.scores[..., order]
+        for view in self.views:
+            view.target = view.target[:, order]
 
     def fix_signs(self) -> None:
         """Point each DLV towards its longer tail."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -10,6 +11,7 @@ from dlvpm_dist.errors import naming_view
 from dlvpm_dist.maths.orthogonalization import orthogonalizer
 from dlvpm_dist.maths.path_head import PathHead
 from dlvpm_dist.maths.path_ridge import LinearStart
+from dlvpm_dist.maths.products import quicken_linear_layers
 from dlvpm_dist.maths.reducer import Reducer
 from dlvpm_dist.models.architecture import Architecture
 from dlvpm_dist.models.batch import Batch
@@ -43,6 +45,7 @@ class PathModel(Objective):
                         build_encoder(settings, width, architecture.n_dlvs, module)
                     )
         synchronise_batch_norm(self.encoders, self.reducer)
+        quicken_linear_layers(self.encoders)
         self.noises = [RowNoises(encoder, seed, i) for i, encoder in enumerate(self.encoders)]
         self.head = PathHead(
             len(self.encoders),
@@ -52,6 +55,14 @@ class PathModel(Objective):
             orthogonalizer(architecture.orthogonalization, architecture.whitening),
             architecture.momentum,
         )
+
+    def adopt(self, pretrained: Mapping[str, Mapping[str, np.ndarray]]) -> None:
+        for view, layers in pretrained.items():
+            cast(Encoder, self.encoders[self.architecture.views.index(view)]).adopt(layers)
+
+    @property
+    def can_blend(self) -> bool:
+        return any(isinstance(encoder, DefaultEncoder) for encoder in self.encoders)
 
     def start_at(self, starts: Sequence[LinearStart]) -> None:
         for encoder, start in zip(self.encoders, starts, strict=True):

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import ray
 from ray import cloudpickle
-from ray.data import DataContext, Dataset, Datasource, ReadTask
+from ray.data import DataContext, Dataset, Datasource, ReadTask, TaskPoolStrategy
 from ray.data.block import BlockMetadata
 
 from dlvpm_dist.data.pieces import Task
@@ -17,7 +17,7 @@ from dlvpm_dist.data.shards import read_shard_table, rows_of_table
 from dlvpm_dist.errors import UserError
 
 _BYTES_IN_FLIGHT = 128 * 2**20
-_SHARDS_IN_TASK = 4
+_READERS = 2
 
 Tables = Callable[[], Iterable[pa.Table]]
 
@@ -35,7 +35,7 @@ class _Tasks(Datasource):
         return [ReadTask(task, unknown) for task in self.tasks]
 
 
-def _ordered_dataset(tasks: Sequence[Tables], cpus: float) -> Dataset:
+def _ordered_dataset(tasks: Sequence[Tables], **resources: Any) -> Dataset:
     context = DataContext.get_current().copy()
     context.execution_options.preserve_order = True
     limits = context.execution_options.resource_limits
@@ -44,9 +44,7 @@ def _ordered_dataset(tasks: Sequence[Tables], cpus: float) -> Dataset:
     context.enable_progress_bars = context.print_on_execution_start = False
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     with DataContext.current(context):
-        return ray.data.read_datasource(
-            _Tasks(tasks), override_num_blocks=len(tasks), num_cpus=cpus
-        )
+        return ray.data.read_datasource(_Tasks(tasks), override_num_blocks=len(tasks), **resources)
 
 
 def _outcome(task: Task) -> Iterator[pa.Table]:
@@ -61,7 +59,7 @@ def run_on_ray(tasks: Sequence[Task]) -> Iterator[Any]:
     """A `Runner`. A user's mistake, or a full disk, is raised here as it was raised there."""
     if not tasks:
         return
-    dataset = _ordered_dataset([partial(_outcome, task) for task in tasks], cpus=1)
+    dataset = _ordered_dataset([partial(_outcome, task) for task in tasks], num_cpus=1)
     for table in dataset.iter_batches(batch_size=1, batch_format="pyarrow", prefetch_batches=0):
         outcome = cloudpickle.loads(table["outcome"][0].as_py())
         if isinstance(outcome, UserError | OSError):
@@ -69,13 +67,16 @@ def run_on_ray(tasks: Sequence[Task]) -> Iterator[Any]:
         yield outcome
 
 
-def stream_shards(locations: Sequence[str]) -> Iterator[Rows]:
-    """A `ShardLoader` for a training worker, which reads ahead while the worker trains."""
-    if not locations:
+def stream_tables(tasks: Sequence[Tables]) -> Iterator[pa.Table]:
+    """One table for each task, in order, read ahead while a training worker trains."""
+    if not tasks:
         return
-    starts = range(0, len(locations), _SHARDS_IN_TASK)
-    tasks = [partial(map, read_shard_table, locations[i : i + _SHARDS_IN_TASK]) for i in starts]
     # The training workers may hold every CPU, so these light reads must not wait for one.
-    dataset = _ordered_dataset(tasks, cpus=0)
-    for table in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-        yield rows_of_table(table)
+    dataset = _ordered_dataset(tasks, num_cpus=0, compute=TaskPoolStrategy(_READERS))
+    yield from dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)
+
+
+def stream_shards(locations: Sequence[str]) -> Iterator[Rows]:
+    """A `ShardLoader`."""
+    tasks = [partial(map, read_shard_table, [location]) for location in locations]
+    return map(rows_of_table, stream_tables(tasks))

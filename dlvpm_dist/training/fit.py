@@ -1,5 +1,6 @@
 """Fitting a path model: choose where to stop, train, calibrate, and score everyone."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -27,6 +28,7 @@ class Fit:
     scores: np.ndarray  # [views, patients, dlvs], NaN where a patient lacks a view
     history: list[Record]
     choice: Choice
+    seconds: float
 
 
 def fit(plan: Plan, worker: Worker, checkpoint: Checkpoint | None = None) -> Fit:
@@ -47,6 +49,7 @@ class _Fitting:
             worker.emit(record)
 
     def run(self) -> Fit:
+        started = time.perf_counter()
         if self.plan.validates and self.saved_phase != "final":
             self._select()
         choice = choose(self.plan, self.history)
@@ -58,7 +61,13 @@ class _Fitting:
             self._keep(record, loop)
 
         model.blend(choice.blend)
-        model.head.calibrate(pooled_grams(model, self.feed, self.layout.training))
+        grams = pooled_grams(model, self.feed, self.layout.training)
+        if self.plan.starts and (choice.blend < 1 or not choice.epochs):
+            # The start's order comes from leave-one-out scores. Training correlations are all
+            # near 1 in a wide cohort, and would often put a weak DLV first.
+            model.head.adopt(grams)
+        else:
+            model.head.calibrate(grams)
         if collapsed := model.head.collapsed_views():
             names = some(self.plan.architecture.views[view] for view in collapsed)
             raise DivergedError(
@@ -66,7 +75,9 @@ class _Fitting:
                 "Lower n_dlvs, the penalties or the learning rate, or widen the encoder."
             )
         scores = pooled_scores(model, self.feed, self.layout.everyone)
-        return Fit(model.cpu().state_dict(), scores, self.history, choice)
+        return Fit(
+            model.cpu().state_dict(), scores, self.history, choice, time.perf_counter() - started
+        )
 
     def _select(self) -> None:
         plan = self.plan

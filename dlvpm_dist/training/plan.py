@@ -28,6 +28,7 @@ _FEWEST_IN_VALIDATION = 20
 class Plan:
     architecture: Architecture
     modules: Mapping[str, nn.Module]
+    pretrained: Mapping[str, Mapping[str, np.ndarray]]
     shards: Shards
     schedule: Schedule
     batch_size: int
@@ -42,6 +43,7 @@ class Plan:
 
     def model(self, reducer: Reducer | None = None, inner: bool = False) -> PathModel:
         model = PathModel(self.architecture, self.modules, self.seed, reducer)
+        model.adopt(self.pretrained)
         if starts := self.inner_starts if inner else self.starts:
             model.start_at(starts)
         return model
@@ -63,15 +65,18 @@ def plan_fit(
     enough = int(np.clip(steps * batch_size // layout.n_training, fewest, most))
     epochs = enough if train.epochs is None else train.epochs
 
+    modules = custom_modules(architecture, modules or {}, settings.seed)
     blends: tuple[float, ...] = (1,)
-    if model.start == "closed_form" and "default" in names:
+    # Building the model here also reports a faulty encoder before any work is done.
+    if PathModel(architecture, modules).can_blend and model.start == "closed_form":
         scarce = layout.n_training < max(1000, *layout.widths)
         blends = (PARTIAL_BLEND, 1) if scarce else (1, PARTIAL_BLEND)
         blends = blends if model.blend is None else (model.blend,)
 
     plan = Plan(
         architecture,
-        custom_modules(architecture, modules or {}, settings.seed),
+        modules,
+        cohort.pretrained,
         cohort.shards,
         Schedule(epochs, train.learning_rate, train.decay),
         batch_size,
@@ -82,7 +87,6 @@ def plan_fit(
         starts=None,
         inner_starts=None,
     )
-    plan.model()  # A faulty encoder is reported before any work is done.
     if not any(started):
         require_rank(cohort.sample, settings)
         return plan

@@ -16,8 +16,7 @@ _ELIMINATION_ROUNDS = 3
 def linear_starts(sample: Rows, settings: Settings, population: int) -> list[LinearStart]:
     """`population` counts the patients whom the sample stands for."""
     starts = _solve(sample, sample.views, settings)
-    steadier = (len(sample) / population) ** 0.5
-    return [replace(start, fragility=start.fragility * steadier) for start in starts]
+    return [replace(start, patients=start.patients * population // len(sample)) for start in starts]
 
 
 def require_rank(sample: Rows, settings: Settings) -> None:

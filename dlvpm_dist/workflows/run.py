@@ -18,8 +18,8 @@ STAGES = (
     "train",
     "cross_validate",
     "heatmaps",
-    "analyze",
     "compare",
+    "analyze",
     "report",
 )
 

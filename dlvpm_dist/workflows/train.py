@@ -1,5 +1,6 @@
 """The train stage: fit the path model, and write it with its scores and metrics."""
 
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -18,6 +19,7 @@ from dlvpm_dist.training.fit import Fit, fit
 from dlvpm_dist.training.plan import Plan, plan_fit
 from dlvpm_dist.training.worker import Record
 from dlvpm_dist.workflows.compute import Compute
+from dlvpm_dist.workflows.histology_inputs import keep_embedders
 from dlvpm_dist.workflows.session import Session
 from dlvpm_dist.workflows.terminal import epoch_progress, say, show_metrics
 
@@ -69,7 +71,9 @@ def metrics_of(result: Fit, plan: Plan) -> dict[str, Any]:
 
 def _train(session: Session) -> None:
     job, run, cohort, tracker = session.job, session.run, session.cohort, session.tracker
+    started = time.perf_counter()
     plan = plan_fit(job, cohort)
+    planning_seconds = time.perf_counter() - started
     location = run.location("checkpoint.safetensors")
     checkpoint = Checkpoint(location, session.model_key, job.train.checkpoint_seconds)
     with run.stage("train", session.model_key, _OUTPUTS, made_from=["prepare"]):
@@ -86,7 +90,8 @@ def _train(session: Session) -> None:
 
         with epoch_progress() as show:
             result = fit_on(session.compute, plan, on_record, checkpoint)
-        metrics = metrics_of(result, plan)
+        metrics = metrics_of(result, plan) | {"fit_seconds": planning_seconds + result.seconds}
+        keep_embedders(job, run.location("model"))
         Bundle.of(plan, result.weights, cohort, job.without_files()).save(run.location("model"))
         write_parquet(run.location("scores.parquet"), _scores(result, cohort))
         storage.write_json(run.location("history.json"), result.history)

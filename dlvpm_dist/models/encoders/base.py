@@ -1,5 +1,8 @@
 """What every encoder offers."""
 
+from collections.abc import Mapping
+
+import numpy as np
 from torch import nn
 
 from dlvpm_dist.maths.path_ridge import LinearStart
@@ -14,6 +17,9 @@ class Encoder(nn.Module):
 
     rate_factor: float = 1
     """Its weights learn at this multiple of the job's learning rate."""
+
+    def adopt(self, pretrained: Mapping[str, np.ndarray]) -> None:
+        """Take over layers that were trained earlier, if this encoder has such."""
 
 
 class StartableEncoder(Encoder):

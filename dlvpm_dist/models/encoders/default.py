@@ -1,5 +1,6 @@
 """The default: a linear path that starts at the closed form, plus a nonlinear branch."""
 
+import numpy as np
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
@@ -11,7 +12,8 @@ from dlvpm_dist.models.encoders.mlp import hidden_layers
 from dlvpm_dist.models.noise import GaussianNoise
 
 _PATH_STIFFNESS, _PROJECTION_STIFFNESS = 3.0, 10.0
-_PATH_NOISE, _BRANCH_NOISE = 1.5, 0.4
+_PATH_NOISE, _BRANCH_NOISE, _NOISE_OVER_FLOOR = 1.5, 0.4, 1.25
+_PATIENTS_FOR_FULL_NOISE = 2000
 
 
 class DefaultEncoder(StartableEncoder):
@@ -55,9 +57,12 @@ class DefaultEncoder(StartableEncoder):
 
     @torch.no_grad()
     def start_at(self, start: LinearStart) -> None:
-        self.mean.copy_(torch.from_numpy(start.mean))
+        if np.linalg.norm(start.mean) > np.sqrt(start.variances.sum()):
+            self.mean.copy_(torch.from_numpy(start.mean))
         self.start.copy_(torch.from_numpy(start.weights))
-        self.noise_sd[: self.sizes[0]] = torch.from_numpy(start.fragility) * _PATH_NOISE
+        path_noise = _PATH_NOISE * torch.from_numpy(start.fragility) / start.patients**0.5
+        self.noise_sd[: self.sizes[0]] = path_noise
+        self.noise_sd[self.sizes[0] :] = _branch_noise(start)
         # A view of low rank has too few components, and the spare rows start near zero.
         weights = self.wide.weight.T * 1e-3
         weights[:, : self.sizes[0]] = self.start
@@ -67,7 +72,9 @@ class DefaultEncoder(StartableEncoder):
         self.wide.start_at(weights, self._by_part(_PATH_STIFFNESS, _PROJECTION_STIFFNESS))
 
     def forward(self, features: Tensor) -> Tensor:
-        centred = self.input_noise(features - self.mean)
+        # Most views arrive centred, and on a CPU the copy would take a fifth of the step.
+        is_centred = self.mean.is_cpu and not self.mean.any()
+        centred = self.input_noise(features if is_centred else features - self.mean)
         linear, projected = self.inner_noise(self.wide(centred), self.noise_sd).split(self.sizes, 1)
         hidden = self.first(projected)
         trained = linear + self.last(hidden.add(self.second(hidden), alpha=0.5))
@@ -75,3 +82,12 @@ class DefaultEncoder(StartableEncoder):
 
     def _by_part(self, of_path: float, of_projection: float) -> Tensor:
         return torch.tensor([of_path] * self.sizes[0] + [of_projection] * self.sizes[1])
+
+
+def _branch_noise(start: LinearStart) -> float:
+    """Enough to drown the weakest components of a wide view, by which the branch could tell
+    patients apart and memorise them. A large cohort needs less."""
+    floor = (start.variances[-1] / start.variances.mean()) ** 0.5
+    width = min(1, len(start.mean) / MOST_COMPONENTS)
+    scarcity = min(1, _PATIENTS_FOR_FULL_NOISE / start.patients) ** 0.5
+    return float(max(_BRANCH_NOISE, _NOISE_OVER_FLOOR * floor * width) * scarcity)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from dlvpm_dist.maths.path_ridge import LinearStart
+from dlvpm_dist.maths.products import linear
 from dlvpm_dist.models.encoders.base import StartableEncoder
 from dlvpm_dist.models.noise import Dropout, GaussianNoise
 
@@ -29,7 +30,7 @@ class ScaledLinear(nn.Module):
         self.weight.copy_((weights / self.scale).T)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return nn.functional.linear(inputs, self.weight) * self.scale
+        return linear(inputs, self.weight) * self.scale
 
 
 class LinearEncoder(StartableEncoder):

@@ -1,0 +1,19 @@
+import pytest
+import torch
+
+from dlvpm_dist.maths.products import linear
+
+
+@pytest.mark.parametrize("rows", [0, 3, 130])
+@pytest.mark.parametrize(
+    "layout", [torch.clone, lambda x: x.T.contiguous().T, lambda x: x.repeat(1, 2)[:, ::2]]
+)
+def test_it_equals_torchs_linear_in_value_and_gradient(rows, layout):
+    torch.manual_seed(0)
+    tensors = [layout(torch.randn(rows, 300)), layout(torch.randn(70, 300)), torch.randn(70)]
+    tensors = [tensor.detach().requires_grad_() for tensor in tensors]
+    results = []
+    for function in (linear, torch.nn.functional.linear):
+        outputs = function(*tensors)
+        results.append([outputs, *torch.autograd.grad((outputs / 20).sin().sum(), tensors)])
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
