@@ -94,6 +94,9 @@ def create_file(location: str) -> Iterator[pa.NativeFile]:
         with filesystem.open_output_stream(partial, compression=None) as stream:
             yield stream
         os.replace(partial, path)
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno else error
+        raise OSError(error.errno, f"Cannot write {location}: {reason}") from error
     finally:
         with suppress(FileNotFoundError):
             os.remove(partial)

@@ -36,5 +36,5 @@ def main() -> None:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
     except OSError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {error if error.filename else error.strerror or error}", file=sys.stderr)
         sys.exit(1)

@@ -1,5 +1,7 @@
 """Commands that run a job file, whole or up to one of its stages."""
 
+import sys
+
 import typer
 
 from dlvpm_dist.cli.options import JobFile, Out, Overrides, Overwrite, Workers
@@ -16,6 +18,7 @@ _COMMANDS = {
         "prepare",
         "Read, align, split and preprocess the cohort, and give an account of it.",
     ),
+    "tune": ("train", "Run the job's sweep, or else the paper's grid, and refit the best trial."),
     "train": ("train", "Run the job as far as the trained model and its scores."),
 }
 
@@ -33,10 +36,16 @@ def _add_command(name: str, last_stage: str | None, help: str) -> None:
 
         changes = [*(overrides or []), *([] if workers is None else [f"workers={workers}"])]
         checked = load_job(job, changes)
+        if name == "tune" and checked.tune is None:
+            checked = load_job(job, [*changes, "tune={}"])
 
         from dlvpm_dist.workflows.run import run_job
 
-        run_job(checked, out, overwrite, last_stage)
+        try:
+            run_job(checked, out, overwrite, last_stage)
+        except KeyboardInterrupt:
+            print("\nInterrupted. The same command goes on from here.", file=sys.stderr)
+            raise typer.Exit(130) from None
 
 
 for _name, (_last_stage, _help) in _COMMANDS.items():

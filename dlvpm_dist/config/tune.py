@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from dlvpm_dist.config.model import Model, Train
+from dlvpm_dist.config.model import EncoderSettings, Model, Train
 from dlvpm_dist.config.presets import PAPER_GRID
 from dlvpm_dist.config.section import Section
 from dlvpm_dist.errors import suggestion
@@ -35,8 +35,9 @@ class Range(Section):
 class Tune(Section):
     """A sweep on an inner split of the training patients, before a refit on all of them.
 
-    Any other key names what to search: a `model` or `train` key, or `views.NAME.KEY`, with a
-    list of values or a range. With none, it searches the paper's batch sizes and learning rates.
+    Any other key names what to search: a `model` or `train` key, or a view's encoder key as
+    `views.NAME.KEY`, with a list of values or a range. With none, it searches the paper's
+    batch sizes and learning rates.
     """
 
     space: dict[str, Annotated[list[Any], Field(min_length=1)] | Range] = Field(
@@ -53,6 +54,10 @@ class Tune(Section):
     """The share of training patients on which trials are compared."""
     workers_per_trial: PositiveInt = 1
     """Above 1, each trial is a Ray Train run of that many workers."""
+    trials_at_once: PositiveInt | None = None
+    """Default: as many as the cluster has room for, at one CPU each."""
+    trials_per_gpu: PositiveInt = 4
+    """How many one-worker trials share a GPU."""
 
     @model_validator(mode="before")
     @classmethod
@@ -64,7 +69,11 @@ class Tune(Section):
         searched = {}
         for key, values in (space or PAPER_GRID).items():
             full = _SEARCHABLE.get(key, str(key))
-            if full not in _SEARCHABLE.values() and not full.startswith("views."):
+            of_view = (
+                full.startswith("views.")
+                and full.rpartition(".")[2] in EncoderSettings.model_fields
+            )
+            if full not in _SEARCHABLE.values() and not of_view:
                 hint = suggestion(full, [*_SEARCHABLE, *cls.model_fields])
                 raise ValueError(f"unknown key '{key}'. {hint}")
             searched[full] = values if isinstance(values, list | dict | Range) else [values]

@@ -53,6 +53,10 @@ class Layout:
         return range(self.n_training)
 
     @property
+    def test(self) -> range:
+        return range(self.n_training, self.n_patients)
+
+    @property
     def everyone(self) -> range:
         return range(self.n_patients)
 

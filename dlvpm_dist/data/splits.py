@@ -53,7 +53,7 @@ def divide(
         if unknown := sorted(test - everyone):
             notes.append(f"{len(unknown):,} test IDs are in no view: {some(unknown)}")
     else:
-        test = set(_draw_test(patients, raw.clinical, split, seed))
+        test = set(draw_test(patients, raw.clinical, split, seed))
 
     for name, fewest in selection.min_patients.items():
         values = clinical_column(raw.clinical, name, patients)
@@ -100,7 +100,7 @@ def _passes(values: pd.Series, condition: Filter) -> pd.Series:
     return passes
 
 
-def _draw_test(
+def draw_test(
     patients: Sequence[str], clinical: pd.DataFrame | None, split: Split, seed: int
 ) -> list[str]:
     units = _shuffled_units(patients, clinical, split, np.random.default_rng([seed, 0]))

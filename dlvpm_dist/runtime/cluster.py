@@ -5,11 +5,14 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import ray
 import torch
 from ray._private import ray_constants
 
+from dlvpm_dist import storage
+from dlvpm_dist.errors import UserError
 from dlvpm_dist.runtime.environment import EMBEDDED_FOLDER, inherited_by_ray, private_folder
 
 _OBJECT_STORE_BYTES = 2**30
@@ -19,11 +22,17 @@ _OBJECT_STORE_BYTES = 2**30
 class Cluster:
     private_folder: str | None
     """Set for an embedded Ray, whose workers all share this machine."""
-    cores: int
 
     @property
     def embedded(self) -> bool:
         return self.private_folder is not None
+
+    def ray_storage(self, scratch: str) -> dict[str, Any]:
+        """Where Train and Tune keep their own bookkeeping, as keywords of their RunConfig."""
+        if self.private_folder or not storage.is_uri(scratch):
+            return {"storage_path": self.private_folder or scratch}
+        filesystem, path = storage.locate(scratch)
+        return {"storage_filesystem": filesystem, "storage_path": path}
 
 
 @contextmanager
@@ -31,13 +40,18 @@ def ray_cluster(workers: int) -> Iterator[Cluster]:
     """The cluster that this process is in or was pointed at, else an embedded one."""
     cores = torch.get_num_threads()
     if ray.is_initialized():
-        yield Cluster(os.environ.get(EMBEDDED_FOLDER), cores)
+        yield Cluster(os.environ.get(EMBEDDED_FOLDER))
         return
     with ExitStack() as stack:
         if os.environ.get("RAY_ADDRESS"):
             stack.callback(ray.shutdown)
-            ray.init(logging_level=logging.ERROR, log_to_driver=False)
-            yield Cluster(None, cores)
+            try:
+                ray.init(logging_level=logging.ERROR, log_to_driver=False)
+            except ConnectionError as error:
+                raise UserError(
+                    f"RAY_ADDRESS names no Ray cluster that answers: {error}"
+                ) from error
+            yield Cluster(None)
             return
         folder = stack.enter_context(private_folder())
         stack.callback(ray.shutdown)
@@ -51,4 +65,4 @@ def ray_cluster(workers: int) -> Iterator[Cluster]:
                 logging_level=logging.ERROR,
                 log_to_driver=False,
             )
-        yield Cluster(str(folder), cores)
+        yield Cluster(str(folder))

@@ -8,7 +8,6 @@ import threading
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
-from functools import partial
 from typing import Any, Self
 
 import ray
@@ -42,9 +41,8 @@ class Mailbox:
     def __exit__(self, *exception: object) -> None:
         ray.kill(self.letters)
 
-    def sender(self) -> Callable[[str, Any], None]:
-        """A function for workers to call with `("record", ...)` or `("outcome", ...)`."""
-        return partial(_send, self.letters)
+    def sender(self) -> "Sender":
+        return Sender(self.letters)
 
     def outcome_of(self, launch: Callable[[], Any]) -> Any:
         """Run `launch` in a thread, and deliver records until it ends or a worker fails.
@@ -62,7 +60,7 @@ class Mailbox:
                 kind, content = cloudpickle.loads(letter)
                 if kind == "record":
                     self.on_record(content)
-                else:
+                elif kind == "outcome":
                     outcomes.append(content)
             # After one worker's error the others may wait for it for ever.
             if outcomes and (finished or isinstance(outcomes[0], BaseException)):
@@ -79,9 +77,25 @@ def _resolve(future: Future[Any], function: Callable[[], Any]) -> None:
         future.set_exception(error)
 
 
-def _send(letters: Any, kind: str, content: Any) -> None:
-    if isinstance(content, BaseException):
-        content.add_note("On a worker:\n" + "".join(traceback.format_tb(content.__traceback__)))
-    delivered = letters.add.remote(cloudpickle.dumps((kind, content)))
-    if kind != "record":
-        ray.get(delivered)
+class Sender:
+    """The workers' end. Sending raises once the mailbox is closed, which ends their training."""
+
+    def __init__(self, letters: Any) -> None:
+        self.letters, self._receipt = letters, None
+
+    def has_reader(self) -> bool:
+        try:
+            ray.get(self.letters.add.remote(cloudpickle.dumps(("greeting", None))))
+        except ray.exceptions.RayActorError:
+            return False
+        return True
+
+    def record(self, record: Any) -> None:
+        if self._receipt is not None:
+            ray.get(self._receipt)
+        self._receipt = self.letters.add.remote(cloudpickle.dumps(("record", record)))
+
+    def outcome(self, outcome: Any) -> None:
+        if isinstance(outcome, BaseException):
+            outcome.add_note("On a worker:\n" + "".join(traceback.format_tb(outcome.__traceback__)))
+        ray.get(self.letters.add.remote(cloudpickle.dumps(("outcome", outcome))))

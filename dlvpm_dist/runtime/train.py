@@ -17,11 +17,12 @@ from ray.train.torch.config import _TorchBackend
 from dlvpm_dist.maths.reducer import GroupReducer, Reducer
 from dlvpm_dist.runtime.cluster import Cluster
 from dlvpm_dist.runtime.data import stream_shards
-from dlvpm_dist.runtime.mailbox import Mailbox
+from dlvpm_dist.runtime.mailbox import Mailbox, Sender
 from dlvpm_dist.training.worker import Record, Worker
 
 T = TypeVar("T")
 _MOST_RESTARTS = 10
+_MOST_CPUS_FOR_A_WORKER = 4
 
 
 def train_on_ray(
@@ -30,21 +31,21 @@ def train_on_ray(
     cluster: Cluster,
     workers: int,
     use_gpu: bool,
-    folder: str,
+    scratch: str,
 ) -> T:
     """Returns the first worker's result. `function` resumes from its own checkpoints, and
-    `folder` is scratch space that all nodes can reach."""
-    logging.getLogger("ray.train").setLevel(logging.ERROR)
+    `scratch` is a folder that all nodes can reach."""
+    logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     with Mailbox(on_record) as mailbox:
-        send, reference = mailbox.sender(), ray.put(function)
+        sender, reference = mailbox.sender(), ray.put(function)
         trainer = TorchTrainer(
-            lambda: _work(ray.get(reference), send),
+            lambda: _work(ray.get(reference), sender),
             torch_config=_torch_config(cluster, use_gpu, workers),
             scaling_config=_scaling(cluster, workers, use_gpu),
             run_config=RunConfig(
                 # Under a name that it has seen before, Ray would resume that run's state.
                 name=uuid.uuid4().hex,
-                storage_path=cluster.private_folder or folder,
+                **cluster.ray_storage(scratch),
                 failure_config=FailureConfig(max_failures=_MOST_RESTARTS),
             ),
         )
@@ -54,34 +55,47 @@ def train_on_ray(
     return outcome
 
 
-def _work(function: Callable[[Worker], Any], send: Callable[[str, Any], None]) -> None:
+def _work(function: Callable[[Worker], Any], sender: Sender) -> None:
+    if not sender.has_reader():
+        return
     first = ray.train.get_context().get_world_rank() == 0
     reducer = GroupReducer() if dist.get_world_size() > 1 else Reducer()
-
-    def emit(record: Record) -> None:
-        if first:
-            send("record", record)
-
+    if cpus := int(ray.get_runtime_context().get_assigned_resources().get("CPU", 0)):
+        torch.set_num_threads(cpus)
+    emit = sender.record if first else lambda record: None
     try:
         result = function(Worker(get_device(), reducer, stream_shards, emit))
     except Exception as error:
-        if isinstance(error, dist.DistError | ray.exceptions.RayError) or "gloo" in str(error):
-            raise  # Another worker or a node is lost, and Ray starts us again.
-        # Anything else would only happen again.
-        send("outcome", error)
-        return
+        peer_is_lost = isinstance(error, dist.DistError) or "gloo" in str(error)
+        if not (peer_is_lost or isinstance(error, ray.exceptions.RayError)):
+            sender.outcome(error)  # It would only happen again.
+        # Ray now restarts all workers. If no one is reading by then, they return at once.
+        raise
     if first:
-        send("outcome", result)
+        sender.outcome(result)
 
 
 def _scaling(cluster: Cluster, workers: int, use_gpu: bool) -> ScalingConfig:
     if not cluster.embedded:
-        return ScalingConfig(num_workers=workers, use_gpu=use_gpu)
+        resources = {"CPU": _cpus_for_each(workers, use_gpu), **({"GPU": 1} if use_gpu else {})}
+        return ScalingConfig(num_workers=workers, use_gpu=use_gpu, resources_per_worker=resources)
     # Any number of workers share this machine; the thread count is what divides its cores.
     resources = {"CPU": 0.001}
     if use_gpu:
         resources["GPU"] = 1 / -(-workers // torch.cuda.device_count())
     return ScalingConfig(num_workers=workers, use_gpu=use_gpu, resources_per_worker=resources)
+
+
+def _cpus_for_each(workers: int, use_gpu: bool) -> int:
+    """As many as still let all the workers fit on the nodes that are up."""
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    for cpus in range(_MOST_CPUS_FOR_A_WORKER, 1, -1):
+        room = [
+            min(n.get("CPU", 0) // cpus, n.get("GPU", 0) if use_gpu else workers) for n in nodes
+        ]
+        if sum(room) >= workers:
+            return cpus
+    return 1
 
 
 def _torch_config(cluster: Cluster, use_gpu: bool, workers: int) -> TorchConfig:

@@ -38,6 +38,14 @@ def record_metrics(record: Mapping[str, Any]) -> dict[str, float]:
     return metrics
 
 
+def trial_metrics(record: Mapping[str, Any]) -> dict[str, float]:
+    """A trial's held-out patients are the sweep's validation set."""
+    metrics = record_metrics(record) if "loss" in record else {}
+    return metrics | (
+        agreement_metrics("validation", record["held_out"]) if "held_out" in record else {}
+    )
+
+
 def flat_parameters(settings: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
     flat: dict[str, str] = {}
     for key, value in settings.items():

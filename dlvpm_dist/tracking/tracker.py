@@ -44,8 +44,8 @@ class Tracker:
         )
         threading.Thread(target=self._forward, daemon=True).start()
 
-    def start(self, run: str, parent: str | None = None) -> None:
-        self._send("start", run, parent=parent)
+    def start(self, run: str, parent: str | None = None, title: str | None = None) -> None:
+        self._send("start", run, parent=parent, title=title or run)
 
     def describe(self, run: str, parameters: Mapping[str, Any], tags: Mapping[str, Any]) -> None:
         self._send("describe", run, parameters=parameters, tags=tags)

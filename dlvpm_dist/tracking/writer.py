@@ -54,9 +54,11 @@ class Writer:
             for _ in range(count):
                 waiting.popleft()
 
-    def start(self, run: str, parent: str | None) -> None:
+    def start(self, run: str, parent: str | None, title: str) -> None:
         tags = {"mlflow.parentRunId": self.ids[parent]} if parent else {}
-        self.ids[run] = self.client.create_run(self.experiment, tags=tags, run_name=run).info.run_id
+        self.ids[run] = self.client.create_run(
+            self.experiment, tags=tags, run_name=title[:250]
+        ).info.run_id
         self.open.add(run)
 
     def describe(self, run: str, parameters: dict[str, Any], tags: dict[str, Any]) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import safetensors.torch
 import torch
+from safetensors import SafetensorError
 from torch import Tensor
 
 from dlvpm_dist import storage
@@ -33,7 +34,10 @@ class Checkpoint:
         self._saved_at = time.monotonic()
         if not storage.exists(self.location):
             return None
-        tensors = safetensors.torch.load(storage.read_bytes(self.location))
+        try:
+            tensors = safetensors.torch.load(storage.read_bytes(self.location))
+        except SafetensorError:  # A power cut can empty a file that was written whole.
+            return None
         saved = json.loads(tensors.pop(_NOTES).numpy().tobytes())
         return (tensors, saved["notes"]) if saved["key"] == self.key else None
 

@@ -39,6 +39,7 @@ def fit(plan: Plan, worker: Worker, checkpoint: Checkpoint | None = None) -> Fit
 class _Fitting:
     def __init__(self, plan: Plan, worker: Worker, checkpoint: Checkpoint | None) -> None:
         self.plan, self.worker, self.checkpoint = plan, worker, checkpoint
+        self.started = time.perf_counter()
         self.layout = plan.shards.layout
         self.feed = Feed(plan.shards, worker.reducer, worker.device, plan.seed, worker.loader)
         saved = checkpoint.load() if checkpoint else None
@@ -49,15 +50,16 @@ class _Fitting:
             worker.emit(record)
 
     def run(self) -> Fit:
-        started = time.perf_counter()
         if self.plan.validates and self.saved_phase != "final":
             self._select()
         choice = choose(self.plan, self.history)
         loop, model = self._loop("final")
         for record in self._epochs(loop, "final", self.layout.training, choice.epochs):
-            # Scoring a streamed cohort costs as much as an epoch.
-            if self._on_curve(loop.epoch, choice.epochs) and not self.layout.streaming:
-                record["training"] = self._agreement(model, self.layout.training)
+            if self._on_curve(loop.epoch, choice.epochs):
+                if self.plan.in_trial:
+                    record["held_out"] = self._agreement(model, self.layout.test)
+                elif not self.layout.streaming:  # There it would cost as much as an epoch.
+                    record["training"] = self._agreement(model, self.layout.training)
             self._keep(record, loop)
 
         model.blend(choice.blend)
@@ -76,7 +78,11 @@ class _Fitting:
             )
         scores = pooled_scores(model, self.feed, self.layout.everyone)
         return Fit(
-            model.cpu().state_dict(), scores, self.history, choice, time.perf_counter() - started
+            model.cpu().state_dict(),
+            scores,
+            self.history,
+            choice,
+            time.perf_counter() - self.started,
         )
 
     def _select(self) -> None:

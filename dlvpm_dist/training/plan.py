@@ -40,6 +40,8 @@ class Plan:
     """Those to choose from. The first stands unless another is clearly better."""
     starts: list[LinearStart] | None
     inner_starts: list[LinearStart] | None
+    in_trial: bool
+    """Then the curve follows the cohort's held-out rows, which are the sweep's validation set."""
 
     def model(self, reducer: Reducer | None = None, inner: bool = False) -> PathModel:
         model = PathModel(self.architecture, self.modules, self.seed, reducer)
@@ -50,7 +52,10 @@ class Plan:
 
 
 def plan_fit(
-    settings: Settings, cohort: Cohort, modules: Mapping[str, nn.Module] | None = None
+    settings: Settings,
+    cohort: Cohort,
+    modules: Mapping[str, nn.Module] | None = None,
+    in_trial: bool = False,
 ) -> Plan:
     """`modules` holds encoders given from Python. Those named by import path are made here."""
     layout, model, train = cohort.layout, settings.model, settings.train
@@ -81,11 +86,12 @@ def plan_fit(
         Schedule(epochs, train.learning_rate, train.decay),
         batch_size,
         settings.seed,
-        _validates(settings, cohort),
+        _validates(settings, cohort) and not (in_trial and train.patience is None),
         train.patience,
         blends,
         starts=None,
         inner_starts=None,
+        in_trial=in_trial,
     )
     if not any(started):
         require_rank(cohort.sample, settings)

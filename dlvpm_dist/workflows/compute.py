@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from dlvpm_dist import storage
 from dlvpm_dist.data.pieces import Task, run_in_turn
 from dlvpm_dist.training.loop import choose_device
 from dlvpm_dist.training.worker import Record, Worker
@@ -35,15 +36,35 @@ class Compute(ExitStack):
     def cluster(self) -> "Cluster":
         from dlvpm_dist.runtime.cluster import ray_cluster
 
-        return self.enter_context(ray_cluster(max(1, self.workers)))
+        cluster = self.enter_context(ray_cluster(max(1, self.workers)))
+        if self.scratch:
+            self.callback(storage.remove, self.scratch)
+        return cluster
 
     @cached_property
     def use_gpu(self) -> bool:
         if not self.workers or self.cluster.embedded:
             return choose_device(self.device).type == "cuda"
-        from dlvpm_dist.runtime.preflight import cluster_has_gpus
+        from dlvpm_dist.runtime.preflight import capacity
 
-        return self.device == "cuda" or (self.device == "auto" and cluster_has_gpus())
+        return self.device == "cuda" or (self.device == "auto" and capacity()["GPU"] > 0)
+
+    def check(self, folder: str, workers: int = 0) -> None:
+        """On a cluster, fail now if the workers can never start, or cannot see `folder`."""
+        if self.workers and on_a_cluster() and not self.cluster.embedded:
+            from dlvpm_dist.runtime.preflight import check_output, check_resources
+
+            check_resources(max(workers, self.workers), self.use_gpu)
+            check_output(folder)
+        elif self.device == "cuda":
+            choose_device(self.device)
+
+    def check_inputs(self, locations: Sequence[str]) -> None:
+        """For files that tasks will read where they run."""
+        if self.workers and on_a_cluster() and not self.cluster.embedded:
+            from dlvpm_dist.runtime.preflight import check_visible
+
+            check_visible(locations)
 
     def map(self, tasks: Sequence[Task]) -> Iterable[Any]:
         """A `Runner`: picklable tasks on Ray Data, or in turn where there are no workers."""

@@ -31,6 +31,7 @@ class Session:
 
     def __init__(self, job: Job, folder: str, stack: ExitStack) -> None:
         self.job, self._stack = job, stack
+        self.tuned: dict[str, Any] = {}
         self.inputs = {
             "views": {name: with_contents(view) for name, view in job.views.items()},
             "clinical": with_contents(job.clinical),
@@ -40,8 +41,11 @@ class Session:
         stack.enter_context(locked(folder))
         self.run = RunFolder(folder)
         self.name = posixpath.basename(storage.locate(folder)[1])
-        scratch = self.run.location("scratch")
-        self.compute = stack.enter_context(Compute(job.workers, job.train.device, scratch))
+        scratch = self.run.location(".ray")
+        # Trials of several workers cannot run without Ray.
+        needs_ray = job.workers is None and job.tune and job.tune.workers_per_trial > 1
+        workers = job.tune.workers_per_trial if job.tune and needs_ray else job.workers
+        self.compute = stack.enter_context(Compute(workers, job.train.device, scratch))
 
     @cached_property
     def cohort_key(self) -> str:
@@ -99,8 +103,10 @@ def open_session(job: Job, folder: str, overwrite: bool = False) -> Iterator[Ses
                 "Choose another --out, or add --overwrite to replace it."
             )
         if overwrite and session.run.key_of("train") == session.model_key:
+            session.run.clear("tune")
             session.run.clear("train")
         session.run.refuse_foreign(["job.yaml", "cohort", "model", "scores.parquet"])
+        session.compute.check(session.run.folder, job.tune.workers_per_trial if job.tune else 0)
         yield session
 
 

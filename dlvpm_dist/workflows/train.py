@@ -18,6 +18,7 @@ from dlvpm_dist.training.checkpoint import Checkpoint
 from dlvpm_dist.training.fit import Fit, fit
 from dlvpm_dist.training.plan import Plan, plan_fit
 from dlvpm_dist.training.worker import Record
+from dlvpm_dist.tuning.space import job_with
 from dlvpm_dist.workflows.compute import Compute
 from dlvpm_dist.workflows.histology_inputs import keep_embedders
 from dlvpm_dist.workflows.session import Session
@@ -70,13 +71,18 @@ def metrics_of(result: Fit, plan: Plan) -> dict[str, Any]:
 
 
 def _train(session: Session) -> None:
-    job, run, cohort, tracker = session.job, session.run, session.cohort, session.tracker
+    run, cohort, tracker = session.run, session.cohort, session.tracker
+    job, name = session.job, session.name
+    if session.tuned:
+        job, name = job_with(job, session.tuned), f"{name}/refit"
+        tracker.start(name, session.name, "refit of the best trial")
+        tracker.describe(name, session.tuned, {})
     started = time.perf_counter()
     plan = plan_fit(job, cohort)
     planning_seconds = time.perf_counter() - started
-    location = run.location("checkpoint.safetensors")
+    location = run.location(".checkpoints", "path_model.safetensors")
     checkpoint = Checkpoint(location, session.model_key, job.train.checkpoint_seconds)
-    with run.stage("train", session.model_key, _OUTPUTS, made_from=["prepare"]):
+    with run.stage("train", session.model_key, _OUTPUTS, made_from=["prepare", "tune"]):
         if checkpoint.load():
             say("Resuming from the last checkpoint.")
         logged: set[tuple[Any, ...]] = set()
@@ -86,7 +92,7 @@ def _train(session: Session) -> None:
             # Restarted workers send their history again.
             if (point := (record["phase"], record["epoch"], record.get("blend"))) not in logged:
                 logged.add(point)
-                tracker.metrics(session.name, record_metrics(record), record["epoch"])
+                tracker.metrics(name, record_metrics(record), record["epoch"])
 
         with epoch_progress() as show:
             result = fit_on(session.compute, plan, on_record, checkpoint)
@@ -96,13 +102,16 @@ def _train(session: Session) -> None:
         write_parquet(run.location("scores.parquet"), _scores(result, cohort))
         storage.write_json(run.location("history.json"), result.history)
         storage.write_json(run.location("metrics.json"), metrics)
-    storage.remove(location)
+    storage.remove(run.location(".checkpoints"))
     for split in ("training", "test"):
         # One step on, so that the calibrated model ends the training curves.
         final = agreement_metrics(split, metrics[split])
-        tracker.metrics(session.name, final, result.choice.epochs + 1)
+        for logged_run in {name, session.name}:
+            tracker.metrics(logged_run, final, result.choice.epochs + 1)
     tracker.describe(session.name, {f"chosen.{k}": v for k, v in metrics["chosen"].items()}, {})
     tracker.model(session.name, run.location("model"))
+    if session.tuned:
+        tracker.end(name)
 
 
 def _scores(result: Fit, cohort: Cohort) -> pd.DataFrame:

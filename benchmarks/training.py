@@ -1,0 +1,146 @@
+"""Training speed beside deep-lvpm, at equal threads, on its TCGA lung sample.
+
+python benchmarks/training.py [small] [wide] [head] [tutorial] [ray]
+"""
+
+import statistics
+import sys
+import tempfile
+import time
+from functools import partial
+
+import numpy as np
+import torch
+from deep_lvpm.layers.FactorLayer import FactorLayer
+from deep_lvpm.tutorial.tcga_quickstart import _build_encoder as small_encoder
+from peer import HEADS, path_matrix, peer_model, run_tutorial, tutorial_encoder
+
+from dlvpm_dist import DLVPM
+from dlvpm_dist.config.job import FitSettings
+from dlvpm_dist.data.splits import Division
+from dlvpm_dist.data.stored_cohort import save_cohort
+from dlvpm_dist.examples.lung import lung_views
+from dlvpm_dist.maths.metrics import redundancy_free_correlations
+from dlvpm_dist.maths.moments import centred, with_intercept
+from dlvpm_dist.maths.orthogonalization import gram_schmidt
+from dlvpm_dist.maths.products import linear
+from dlvpm_dist.maths.reducer import Reducer
+from dlvpm_dist.models.batch import Batch
+from dlvpm_dist.readers import read_cohort
+from dlvpm_dist.training.loop import Loop
+from dlvpm_dist.training.plan import plan_fit
+from dlvpm_dist.workflows.compute import Compute
+from dlvpm_dist.workflows.prepare import prepare_division
+from dlvpm_dist.workflows.train import fit_on
+
+VIEWS, TEST = lung_views()
+EDGES = [("rna", view) for view in VIEWS if view != "rna"]
+
+
+def lung(**keys):
+    settings = FitSettings(
+        views={view: {"transform": "standardize"} for view in VIEWS}, edges=EDGES, **keys
+    )
+    division = Division([p for p in VIEWS["rna"].index if p not in TEST], TEST)
+    return settings, prepare_division(read_cohort(VIEWS), division, settings)
+
+
+def median_milliseconds(functions, calls, rounds=5):
+    """The functions take turns, so that a change in the machine's load falls on all alike."""
+    times = [[] for _ in functions]
+    for _ in range(rounds):
+        for function, own in zip(functions, times, strict=True):
+            function()
+            for _ in range(calls):
+                started = time.perf_counter()
+                function()
+                own.append(time.perf_counter() - started)
+    return [1000 * statistics.median(own) for own in times]
+
+
+def step(name, make_encoder, batch_size, encoder_penalty, head_penalty, calls):
+    """Our penalty falls on every weight, so it is the larger of theirs."""
+    penalty = max(encoder_penalty, head_penalty)
+    model = {"l1": penalty, "l2": penalty, "encoder": "peer:module"}
+    settings, cohort = lung(model=model, train={"epochs": 1})
+    widths = dict(zip(VIEWS, cohort.layout.widths, strict=True))
+    plan = plan_fit(settings, cohort, {view: make_encoder(p) for view, p in widths.items()})
+    loop = Loop(plan.model().train(), plan.schedule, Reducer(), 0)
+    batch = Batch.of(cohort.shards.held[:batch_size], complete=True)
+    steps = [partial(loop.step, batch, 1e-4)]
+    for head in HEADS:
+        encoders = [make_encoder(width) for width in widths.values()]
+        peer = peer_model(encoders, path_matrix(list(VIEWS), EDGES), 311, head, head_penalty, 1e-4)
+        steps.append(partial(peer.train_step, batch.views))
+    ours, *theirs = median_milliseconds(steps, calls)
+    each = ", ".join(f"{head} {ms:.1f} ms" for head, ms in zip(HEADS, theirs, strict=True))
+    print(f"Step, {name}: ours {ours:.1f} ms; theirs {each}; {min(theirs) / ours:.1f}x")
+
+
+def small():
+    step("quickstart encoders, batch 64", small_encoder, 64, 0, 3e-4, calls=20)
+
+
+def wide():
+    step("tutorial encoders, batch 256", tutorial_encoder(), 256, 0.01, 0.001, calls=2)
+
+
+def head(rows=256, features=512, n_dlvs=128):
+    inputs = torch.randn(rows, features, requires_grad=True)
+    target, weights = torch.randn(rows, n_dlvs), torch.randn(n_dlvs, features, requires_grad=True)
+    layer = FactorLayer(tot_num=rows, ndims=n_dlvs)
+
+    def ours():
+        outputs = with_intercept(linear(inputs, weights))
+        moments = centred(outputs.T @ outputs)
+        dlvs = (outputs[:, 1:] - moments.mean) @ gram_schmidt(moments.covariance)
+        (dlvs * target).sum().backward()
+
+    def theirs():
+        (layer(inputs) * target).sum().backward()
+
+    fast, slow = median_milliseconds([ours, theirs], calls=4)
+    print(
+        f"Iterative head, {n_dlvs} DLVs: ours {fast:.1f} ms; theirs {slow:.0f} ms; {slow / fast:.0f}x"
+    )
+
+
+def tutorial():
+    training = {view: table.drop(TEST) for view, table in VIEWS.items()}
+    started = time.perf_counter()
+    model = DLVPM(edges=EDGES, preprocess="standardize", device="cpu").fit(training)
+    ours = time.perf_counter() - started
+    our_score = model.score({view: table.loc[TEST] for view, table in VIEWS.items()})
+    theirs, dlvs = run_tutorial()
+    their_score = np.mean(
+        [redundancy_free_correlations(dlvs[..., 1], dlvs[..., i]) for i in (0, 2, 3, 4)]
+    )
+    print(
+        f"Whole fit: ours {ours:.2f} s, scoring {our_score:.3f}; "
+        f"their tutorial {theirs:.0f} s, scoring {their_score:.3f}; {theirs / ours:.0f}x"
+    )
+
+
+def ray():
+    """From the moment the worker starts: reading its shards, 300 epochs, calibration, scores."""
+    settings, cohort = lung(train={"epochs": 300})
+    with tempfile.TemporaryDirectory() as folder:
+        plan = plan_fit(settings, save_cohort(cohort, folder))
+        seconds = []
+        for workers in (0, 1):
+            with Compute(workers, "cpu") as compute:
+                started = time.perf_counter()
+                result = fit_on(compute, plan)
+                seconds.append((result.seconds, time.perf_counter() - started))
+    (here, _), (there, with_start) = seconds
+    print(
+        f"300 epochs: in process {here:.1f} s; one Ray worker {there:.1f} s, {there / here:.2f}x "
+        f"({with_start:.1f} s with Ray's start)"
+    )
+
+
+if __name__ == "__main__":
+    print(f"{torch.get_num_threads()} threads")
+    parts = {part.__name__: part for part in (small, wide, head, tutorial, ray)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

@@ -1,0 +1,1 @@
+"""Sweeps: which trials there are, how one runs, and when one is stopped. Free of Ray."""

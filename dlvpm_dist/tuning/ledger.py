@@ -1,0 +1,83 @@
+"""What has become of each trial, kept in files so that an interrupted sweep resumes."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from dlvpm_dist import storage
+from dlvpm_dist.training.worker import Record
+from dlvpm_dist.tuning.halving import Halving
+
+Summary = dict[str, Any]
+
+
+class Ledger:
+    def __init__(
+        self,
+        folder: str,
+        settings: Mapping[str, dict[str, Any]],
+        asha: bool,
+        on_record: Callable[[str, Record], None],
+        on_end: Callable[[Summary], None],
+    ) -> None:
+        """The callbacks also hear of the trials that ended before an interruption."""
+        self.folder, self.settings = folder, settings
+        self.on_record, self.on_end = on_record, on_end
+        self.halving = Halving() if asha else None
+        self.ended: dict[str, Summary] = {}
+        self._records: dict[str, dict[tuple[Any, ...], Record]] = {name: {} for name in settings}
+        for file in storage.list_files(folder):
+            if file.endswith(".json"):
+                saved = storage.read_json(storage.join(folder, file))
+                for record in saved["history"]:
+                    self._note(saved["summary"]["name"], record)
+                self._end(saved["summary"])
+
+    def goes_on(self, name: str, record: Record) -> bool:
+        """Take a trial's record, and say whether the trial should continue."""
+        if name in self.ended:
+            return False
+        promising = self._note(name, record)
+        if record["phase"] == "outcome":
+            self._close(name, "failed" if "error" in record else "finished", record)
+        elif not promising:
+            self._close(name, "stopped early", record)
+        return name not in self.ended
+
+    @property
+    def best(self) -> Summary | None:
+        """A trial that was stopped early counts only if none finished."""
+        scored = [summary for summary in self.summaries if summary["score"] is not None]
+        return max(scored, key=lambda s: (s["status"] == "finished", s["score"]), default=None)
+
+    @property
+    def summaries(self) -> list[Summary]:
+        return [self.ended[name] for name in self.settings if name in self.ended]
+
+    def _note(self, name: str, record: Record) -> bool:
+        point = (record["phase"], record.get("epoch"))
+        if point in self._records[name]:  # A restarted trial sends its history again.
+            return True
+        self._records[name][point] = record
+        self.on_record(name, record)
+        return (
+            record["phase"] == "outcome" or not self.halving or self.halving.goes_on(name, record)
+        )
+
+    def _close(self, name: str, status: str, last: Record) -> None:
+        history = list(self._records[name].values())
+        summary = {
+            "name": name,
+            "settings": self.settings[name],
+            "status": status,
+            "score": last.get("held_out", {}).get("score"),
+            "epochs": last.get("epoch", max(record.get("epoch", 0) for record in history)),
+            "seconds": last["trial_seconds"],
+            "error": last.get("error"),
+        }
+        location = storage.join(self.folder, f"{name.replace(' ', '_')}.json")
+        storage.write_json(location, {"summary": summary, "history": history})
+        self._end(summary)
+
+    def _end(self, summary: Summary) -> None:
+        self.ended[summary["name"]] = summary
+        self.on_end(summary)
