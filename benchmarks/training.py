@@ -100,9 +100,7 @@ def head(rows=256, features=512, n_dlvs=128):
         (layer(inputs) * target).sum().backward()
 
     fast, slow = median_milliseconds([ours, theirs], calls=4)
-    print(
-        f"Iterative head, {n_dlvs} DLVs: ours {fast:.1f} ms; theirs {slow:.0f} ms; {slow / fast:.0f}x"
-    )
+    print(f"Head, {n_dlvs} DLVs: ours {fast:.1f} ms; theirs {slow:.0f} ms; {slow / fast:.0f}x")
 
 
 def tutorial():

@@ -11,7 +11,6 @@ VERSIONS = {
     "cohort": 1,
     "run": 1,
     "apply": 1,
-    "apply": 1,
     "analysis": 1,
     "split": 1,
     "twins": 1,

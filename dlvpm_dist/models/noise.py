@@ -4,6 +4,8 @@ A row's noise is a window of one long seeded vector. Copying it is also several 
 than drawing fresh numbers.
 """
 
+import hashlib
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -13,8 +15,9 @@ _WINDOWS = 2**18 - 5  # prime, so that distinct patients get distinct windows
 
 def windows_for(index: Tensor, seed: int, step: int) -> Tensor:
     """Where each patient's window begins at this step."""
-    factor, shift = np.random.default_rng([seed, 3, step]).integers(1, _WINDOWS, 2).tolist()
-    return (index * factor + shift) % _WINDOWS
+    digest = hashlib.blake2s(f"{seed} {step}".encode(), digest_size=8).digest()
+    shift, factor = divmod(int.from_bytes(digest), _WINDOWS - 1)
+    return (index * (factor + 1) + shift % _WINDOWS) % _WINDOWS
 
 
 class RowNoise(nn.Module):

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import tempfile
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -99,16 +100,18 @@ def _cpus_for_each(workers: int, use_gpu: bool) -> int:
 
 
 def _torch_config(cluster: Cluster, use_gpu: bool, workers: int) -> TorchConfig:
-    if cluster.private_folder is None:
-        return TorchConfig()
+    if not cluster.embedded:
+        if ray.util.get_node_ip_address() != "127.0.0.1":
+            return TorchConfig()
+        return _FileRendezvous(backend="nccl" if use_gpu else "gloo", folder=tempfile.gettempdir())
     # NCCL cannot put two workers on one GPU.
     backend = "nccl" if use_gpu and workers <= torch.cuda.device_count() else "gloo"
-    return _FileRendezvous(backend=backend, folder=cluster.private_folder)
+    return _FileRendezvous(backend=backend, folder=str(cluster.private_folder))
 
 
 @dataclass
 class _FileRendezvous(TorchConfig):
-    """Workers meet through a file, because torch's TCP store listens on every interface."""
+    """On one machine, workers meet through a file: torch's TCP store listens everywhere."""
 
     folder: str = ""
 

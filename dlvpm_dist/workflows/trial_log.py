@@ -33,9 +33,8 @@ class TrialLog:
         news = summary["error"] or (
             "no score" if score is None else f"validation score {score:.3f}"
         )
-        say(
-            f"{name} of {len(self.settings)} ({_in_brief(summary['settings'])}) {summary['status']}: {news}"
-        )
+        brief = _in_brief(summary["settings"])
+        say(f"{name} of {len(self.settings)} ({brief}) {summary['status']}: {news}")
         tags = {"outcome": summary["status"]} | (
             {"error": summary["error"]} if summary["error"] else {}
         )

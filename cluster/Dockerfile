@@ -1,0 +1,24 @@
+# From the root of the repository: docker build -f cluster/Dockerfile -t REGISTRY/dlvpm-dist .
+# torch's wheels carry their own CUDA libraries, so only the host's driver is needed.
+FROM python:3.11-slim
+
+# Ray's launcher copies files with rsync over SSH, and KubeRay's health checks call wget.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends openssh-client procps rsync wget \
+    && rm -rf /var/lib/apt/lists/*
+
+COPY constraints.txt pyproject.toml README.md LICENSE /opt/dlvpm-dist/
+COPY dlvpm_dist /opt/dlvpm-dist/dlvpm_dist
+# The head's autoscaler needs the clouds' own clients.
+RUN pip install --no-cache-dir -c /opt/dlvpm-dist/constraints.txt \
+    "/opt/dlvpm-dist[anndata,analysis,slides]" boto3 google-api-python-client cryptography
+
+ENV NVIDIA_VISIBLE_DEVICES=all \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    RAY_AUTH_MODE=token \
+    RAY_USAGE_STATS_ENABLED=0 \
+    MLFLOW_DISABLE_TELEMETRY=true
+
+RUN useradd --create-home --uid 1000 ray
+USER ray
+WORKDIR /home/ray
