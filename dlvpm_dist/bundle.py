@@ -1,28 +1,32 @@
 """A trained model with its preprocessing, saved as safetensors and JSON only."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import safetensors.torch
 import torch
+from pydantic import ValidationError
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from dlvpm_dist import formats, storage
+from dlvpm_dist.config.locations import resolve_location
 from dlvpm_dist.data.cohort import Cohort
 from dlvpm_dist.data.confound_coding import ConfoundCoding
 from dlvpm_dist.data.preprocessing import Preprocessor
 from dlvpm_dist.data.stored_preprocessing import load_preprocessing, save_preprocessing
-from dlvpm_dist.errors import UserError, naming_view, suggestion
+from dlvpm_dist.errors import UserError, naming_view, some, suggestion
 from dlvpm_dist.models.architecture import Architecture
 from dlvpm_dist.models.encoders.custom import import_module_factory
+from dlvpm_dist.models.encoders.placed import PlacedInputs
 from dlvpm_dist.models.path_model import PathModel
 from dlvpm_dist.training.checkpoint import tensors_to_bytes
 from dlvpm_dist.training.plan import Plan
 
 _ROWS_AT_ONCE = 4096
+_FILES = ("weights.safetensors", "preprocessing.safetensors", "preprocessing.json")
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,8 @@ class Bundle:
     confounds: ConfoundCoding
     settings: dict[str, Any]
     """The keys that it was fitted with, as they were given."""
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    """For a fit from Python: all of each view's columns, in the order given."""
 
     @classmethod
     def of(
@@ -51,6 +57,9 @@ class Bundle:
             raise UserError(f"The model has no view '{view}'. {suggestion(view, views)}")
         return views.index(view)
 
+    def n_training(self, view: str) -> float:
+        return float(self.network.head.running.count[self.view_number(view)])
+
     @torch.no_grad()
     def scores(self, view: str, features: np.ndarray, confounds: np.ndarray | None) -> np.ndarray:
         """DLVs from preprocessed features and coded confounds, each row alone."""
@@ -67,32 +76,73 @@ class Bundle:
         weights = tensors_to_bytes(self.network.state_dict())
         storage.write_bytes(storage.join(folder, "weights.safetensors"), weights)
         save_preprocessing(folder, self.preprocessors, self.confounds)
-        manifest = {"architecture": self.architecture.model_dump(), "settings": self.settings}
+        manifest = {
+            "architecture": self.architecture.model_dump(),
+            "settings": self.settings,
+            "columns": self.columns,
+            "placed_inputs": [
+                view
+                for view, encoder in zip(
+                    self.architecture.views, self.network.encoders, strict=True
+                )
+                if isinstance(getattr(encoder, "module", None), PlacedInputs)
+            ],
+        }
         formats.write_manifest(folder, "model", manifest)
 
     @classmethod
     def load(cls, folder: str, encoders: Mapping[str, nn.Module | str] | None = None) -> "Bundle":
         """`folder` is a model's or a run's. Nothing that the files name is ever imported, so a
         user's own encoders must be given again, as modules or as `package.module:factory`."""
-        if formats.has_manifest(folder, "run"):
-            folder = storage.join(folder, "model")
+        folder = model_folder(folder)
         manifest = formats.read_manifest(folder, "model")
-        architecture = Architecture.model_validate(manifest["architecture"])
-        network = PathModel(architecture, _own_modules(architecture, encoders or {})).eval()
         try:
-            weights = storage.read_bytes(storage.join(folder, "weights.safetensors"))
-            network.load_state_dict(safetensors.torch.load(weights))
+            architecture = Architecture.model_validate(manifest["architecture"])
+            settings, columns = manifest["settings"], manifest.get("columns", {})
+            placed = {view: columns[view] for view in manifest.get("placed_inputs", [])}
             preprocessors, confounds = load_preprocessing(folder)
-        except SafetensorError as error:
-            raise UserError(f"The model in {folder} is damaged: {error}") from error
+            stored = storage.read_bytes(storage.join(folder, "weights.safetensors"))
+            weights = safetensors.torch.load(stored)
+        except (SafetensorError, ValidationError, KeyError, TypeError) as error:
+            raise UserError(f"The model in {folder} is damaged: {error!r}") from error
+        widths = architecture.widths | {view: len(names) for view, names in placed.items()}
+        modules = _own_modules(architecture, widths, encoders or {})
+        for view, names in placed.items():
+            modules[view] = PlacedInputs(modules[view], preprocessors[view].features, names)
+        network = PathModel(architecture, modules).eval()
+        try:
+            network.load_state_dict(weights)
         except RuntimeError as error:
             raise UserError(f"The weights in {folder} do not fit the encoders: {error}") from error
-        return cls(network, preprocessors, confounds, manifest["settings"])
+        return cls(network, preprocessors, confounds, settings, columns)
+
+
+def model_folder(folder: str) -> str:
+    """The model's own folder, given that or its run's."""
+    return storage.join(folder, "model") if formats.has_manifest(folder, "run") else folder
+
+
+def refuse_to_save_over(folder: str) -> None:
+    """A model may replace one that was saved by itself, and nothing else."""
+    if storage.exists(folder) and not storage.is_folder(folder):
+        raise UserError(f"{folder} is a file, and a model is saved as a folder.")
+    parent = resolve_location("..", folder)
+    if formats.has_manifest(folder, "run") or (
+        formats.has_manifest(parent, "run")
+        and storage.locate(model_folder(parent))[1] == storage.locate(folder)[1]
+    ):
+        raise UserError(f"{folder} belongs to a run. Save the model in a folder of its own.")
+    if formats.has_manifest(folder, "model"):
+        formats.read_manifest(folder, "model")
+    elif taken := [name for name in _FILES if storage.exists(storage.join(folder, name))]:
+        raise UserError(f"{folder} holds {some(taken)} but no model. Choose another folder.")
 
 
 def _own_modules(
-    architecture: Architecture, given: Mapping[str, nn.Module | str]
+    architecture: Architecture, widths: Mapping[str, int], given: Mapping[str, nn.Module | str]
 ) -> dict[str, nn.Module]:
+    if spare := given.keys() - architecture.custom_encoders.keys():
+        raise UserError(f"The model has no encoder of yours for {some(sorted(spare))}. Omit it.")
     modules = {}
     for view, own in architecture.custom_encoders.items():
         if view not in given:
@@ -104,8 +154,6 @@ def _own_modules(
         module = given[view]
         if isinstance(module, str):
             with naming_view(view):
-                module = import_module_factory(
-                    module, architecture.widths[view], own.encoder_options
-                )
+                module = import_module_factory(module, widths[view], own.encoder_options)
         modules[view] = module
     return modules

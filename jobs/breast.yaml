@@ -19,3 +19,20 @@ cohort: {filters: {gender: female}}
 confounds: [tss]
 split: {test: 0.2, stratify: pam50}
 model: {n_dlvs: 5}
+# The test patients have about 20 events, so survival takes everyone's out-of-fold scores.
+cross_validation: {folds: 5}
+compare: {}
+analyses:
+  loci: {}
+  # MSigDB's hallmark collection, from gsea-msigdb.org.
+  gsea: {view: rna, gene_sets: ../../shared/data/genesets_gsea/h.all.v7.0.symbols.gmt}
+  mediation: {mediator: rna, outcome: mirna}
+  survival:
+    time: PFI.time
+    event: PFI
+    patients: out_of_fold
+    covariates: [age_at_initial_pathologic_diagnosis]
+  association:
+    columns: [pam50, histological_type, ajcc_pathologic_tumor_stage, age_at_initial_pathologic_diagnosis]
+  probe: {labels: [pam50, histological_type]}
+  attributions: {}

@@ -46,19 +46,7 @@ def enrich(
     ranking = ranking.sort_values(ascending=False, kind="stable")
     features = list(ranking.index)
     symbols = np.array(gene_symbols(features))
-    members = _members(features, symbols, gene_sets)
-    limit = min(max_size, len(features) - 1)
-    tested = {
-        name: hits for name, hits in members.items() if max(min_size, 1) <= len(hits) <= limit
-    }
-    if not tested:
-        genes = [gene for genes in gene_sets.values() for gene in genes[:1]]
-        raise UserError(
-            f"No gene set has {min_size} to {max_size} of the ranked genes; the most is "
-            f"{max(map(len, members.values()), default=0)}. The sets name genes such as "
-            f"{some(genes)}, and the view has {some(features)}. Check that both use one kind "
-            "of ID, or change the size limits."
-        )
+    tested = testable_sets(features, gene_sets, min_size, max_size)
 
     # The floor gives a set whose genes all score zero equal steps instead of 0 / 0.
     weights = np.maximum(np.abs(ranking.to_numpy(float)), 1e-30)
@@ -72,8 +60,29 @@ def enrich(
     return table.iloc[order].reset_index(drop=True)
 
 
-def _members(features: list[str], symbols: np.ndarray, sets: GeneSets) -> dict[str, np.ndarray]:
+def testable_sets(
+    features: list[str], gene_sets: GeneSets, min_size: int, max_size: int
+) -> dict[str, np.ndarray]:
+    """The places in `features` of each set's genes, for the sets within the size limits."""
+    members = _members(features, gene_sets)
+    limit = min(max_size, len(features) - 1)
+    tested = {
+        name: hits for name, hits in members.items() if max(min_size, 1) <= len(hits) <= limit
+    }
+    if not tested:
+        genes = [gene for genes in gene_sets.values() for gene in genes[:1]]
+        raise UserError(
+            f"No gene set has {min_size} to {max_size} of the ranked genes; the most is "
+            f"{max(map(len, members.values()), default=0)}. The sets name genes such as "
+            f"{some(genes)}, and the view has {some(features)}. Check that both use one kind "
+            "of ID, or change the size limits."
+        )
+    return tested
+
+
+def _members(features: list[str], sets: GeneSets) -> dict[str, np.ndarray]:
     """The sorted ranks of each set's genes."""
+    symbols = gene_symbols(features)
     genes = sorted({gene for members in sets.values() for gene in members})
     rank = dict(zip(genes, match_features(genes, features).tolist(), strict=True))
     # Where several features share a symbol, the first by name stands for the gene.

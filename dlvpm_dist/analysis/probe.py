@@ -12,38 +12,56 @@ from dlvpm_dist.analysis.scores import shared_patients
 from dlvpm_dist.errors import UserError, some
 
 INVERSE_PENALTIES = [1e-3, 1e-2, 1e-1, 1, 10]
-INNER_FOLDS = 3
+INNER_FOLDS, OUTER_FOLDS = 3, 5
 RESAMPLES = 2_000
+
+
+def common_classes(labels: pd.Series, min_cases: int) -> list[str]:
+    """The classes that have enough cases to be fitted."""
+    cases = labels.dropna().astype(str).value_counts()
+    classes = sorted(cases.index[cases >= max(min_cases, OUTER_FOLDS)])
+    if len(classes) < 2:
+        raise UserError(
+            f"A probe for '{labels.name}' needs two classes with at least {min_cases} training "
+            f"cases. The training cases are: "
+            f"{some((f'{name} {count}' for name, count in cases.items()), 6) or 'none'}."
+        )
+    return classes
 
 
 def probe(
     values: pd.DataFrame,
     labels: pd.Series,
-    train: pd.Index,
+    train: pd.Index | None,
     confounds: pd.DataFrame | None = None,
     min_cases: int = 30,
     seed: int = 0,
 ) -> pd.DataFrame:
     """Fit a softmax layer on the patients in `train`, and test it on all the others.
 
+    Without `train`, each fifth of the patients is tested on a layer fitted to the rest.
     Only classes with `min_cases` training cases take part. The result is one row: the balanced
     accuracy with its 95% interval, what `chance` would give, and the mean one-against-rest AUC.
     """
     patients = shared_patients({"the scores": values.dropna(), f"'{labels.name}'": labels.dropna()})
     labels = labels.loc[patients].astype(str)
-    cases = labels[patients.isin(train)].value_counts()
-    classes = sorted(cases.index[cases >= max(min_cases, INNER_FOLDS)])
+    known = labels if train is None else labels[patients.isin(train)]
+    classes = common_classes(known, min_cases)
     labels = labels[labels.isin(classes)]
-    fitted = labels.index.isin(train)
-    truth = labels[~fitted].to_numpy()
+    if train is None:
+        folds = StratifiedKFold(OUTER_FOLDS, shuffle=True, random_state=seed).split(labels, labels)
+        splits = [labels.index.isin(labels.index[rows]) for rows, _ in folds]
+    else:
+        splits = [labels.index.isin(train)]
+    truth = np.concatenate([labels[~fitted] for fitted in splits])
     if len(set(truth)) < 2:
-        raise UserError(
-            f"A probe for '{labels.name}' needs two classes with at least {min_cases} training "
-            f"cases and a test case. The training cases are: "
-            f"{some((f'{name} {count}' for name, count in cases.items()), 6) or 'none'}."
-        )
-    inputs = clear_confounds(values.loc[labels.index], confounds, train).to_numpy(float)
-    chances = _predict(inputs[fitted], labels[fitted].to_numpy(), inputs[~fitted], seed)
+        raise UserError(f"A probe for '{labels.name}' needs test cases of two classes.")
+    parts = []
+    for fitted in splits:
+        inputs = clear_confounds(values.loc[labels.index], confounds, labels.index[fitted])
+        ours, others = inputs[fitted].to_numpy(float), inputs[~fitted].to_numpy(float)
+        parts.append(_predict(ours, labels[fitted].to_numpy(), others, seed))
+    chances = np.vstack(parts)
     right = np.array(classes)[chances.argmax(axis=1)] == truth
 
     members = {k: truth == name for k, name in enumerate(classes) if name in truth}
@@ -60,8 +78,8 @@ def probe(
         "chance": 1 / len(classes),
         "auc": np.mean([roc_auc_score(member, chances[:, k]) for k, member in members.items()]),
         "classes": ", ".join(classes),
-        "left_out": ", ".join(cases.index.difference(classes)),
-        "train_cases": fitted.sum(),
+        "left_out": ", ".join(sorted(set(known) - set(classes))),
+        "train_cases": splits[0].sum(),
         "test_cases": len(truth),
     }
     return pd.DataFrame([row])

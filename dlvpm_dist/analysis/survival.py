@@ -87,7 +87,7 @@ def cross_validated_risk(
 ) -> pd.Series:
     """Out-of-fold risk within one cohort, such as one that a model was applied to."""
     patients = shared_patients({"the scores": dlvs, "the survival data": outcome})
-    _require_events(outcome.loc[patients], folds)
+    require_events(outcome.loc[patients], folds)
     splits = StratifiedKFold(folds, shuffle=True, random_state=seed)
     return pd.concat(
         risk_scores(dlvs.loc[patients], outcome, patients[train], covariates, confounds)
@@ -120,7 +120,7 @@ def _terms(
     return terms, patients
 
 
-def _require_events(outcome: pd.DataFrame, needed: int) -> None:
+def require_events(outcome: pd.DataFrame, needed: int) -> None:
     events, needed = int(outcome["event"].sum()), max(needed, FEWEST_EVENTS)
     if events < needed:
         raise UserError(
@@ -131,7 +131,7 @@ def _require_events(outcome: pd.DataFrame, needed: int) -> None:
 
 def _fit(terms: pd.DataFrame, outcome: pd.DataFrame, penalty: float) -> tuple[Any, pd.DataFrame]:
     lifelines = import_extra("lifelines", "analysis")
-    _require_events(outcome.loc[terms.index], 0 if penalty else terms.shape[1] + 1)
+    require_events(outcome.loc[terms.index], 0 if penalty else terms.shape[1] + 1)
     standard = ((terms - terms.mean()) / terms.std()).to_numpy()
     repeats = np.abs(np.diag(np.linalg.qr(standard, mode="r"))) < 1e-6
     if not penalty and repeats.any():

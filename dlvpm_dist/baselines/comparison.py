@@ -1,6 +1,6 @@
 """Methods side by side on the same held-out patients, with a paired bootstrap."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -18,11 +18,12 @@ def compare_methods(
     confounds: pd.DataFrame | None = None,
     resamples: int = 2_000,
     seed: int = 0,
+    weights: Sequence[float] | None = None,
 ) -> pd.DataFrame:
     """One row for each method: its `score`, and its `difference` from the first method.
 
-    The score is the redundancy-free correlation, averaged over edges and DLVs. Every method and
-    edge sees the same resampled patients. Intervals are 95% percentile intervals.
+    The score is the redundancy-free correlation, averaged over DLVs and, by their `weights`, edges.
+    Every method and edge sees the same resampled patients. Intervals are 95% percentile intervals.
     """
     require_draws(resamples, "resamples")
     edges = list(edges)
@@ -49,7 +50,7 @@ def compare_methods(
             redundancy_free_correlations(*pair[:, :, rows[:, has]]).mean(axis=-1).T
             for pair, has in zip(values, present.T, strict=True)
         ]
-        return np.mean(per_edge, axis=0)
+        return np.average(per_edge, axis=0, weights=weights)
 
     rng, groups, draws = np.random.default_rng(seed), row_groups(present), []
     for size in block_sizes(resamples, values[0].size):

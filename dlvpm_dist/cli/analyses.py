@@ -1,5 +1,80 @@
-"""Commands on a finished run."""
+"""Commands on a finished run. An analysis's options are its job keys."""
+
+from collections.abc import Callable
+from inspect import Parameter, Signature
+from typing import Annotated, Any
 
 import typer
+from pydantic.fields import FieldInfo
+
+from dlvpm_dist.cli.options import RunFolder, Workers
+from dlvpm_dist.config.analyses import ANALYSES, Compare, Report
+from dlvpm_dist.config.section import Section
 
 app = typer.Typer()
+
+_Encoders = Annotated[
+    list[str] | None,
+    typer.Option(metavar="VIEW=MODULE:FACTORY", help="A view's own encoder, if it has one."),
+]
+
+
+def _option(field: FieldInfo) -> Any:
+    """Values stay text, and are checked as a job's are."""
+    help = " ".join(str(field.description).replace("`", "").split())
+    if field.is_required():
+        help += " Required, unless the run's job gives it."
+    elif isinstance(field.default, int | str):
+        help += f" Default: {field.default}."
+    if "tuple" in repr(field.annotation):
+        option = typer.Option(metavar="VALUE", help=f"{help} Repeat it for several.")
+        return Annotated[list[str] | None, option]
+    return Annotated[str | None, typer.Option(metavar="VALUE", help=help)]
+
+
+def _add_command(name: str, keys: type[Section], work: Callable[..., Any], **more: Any) -> None:
+    """`work` takes the folder, the keys that were given, and the options in `more`."""
+
+    def command(folder: str, **options: Any) -> None:
+        others = {key: options.pop(key) for key in more}
+        work(folder, {key: value for key, value in options.items() if value}, **others)
+
+    fields = sorted(keys.model_fields.items(), key=lambda item: not item[1].is_required())
+    types = {key: _option(field) for key, field in fields} | more
+    parameters = [Parameter("folder", Parameter.KEYWORD_ONLY, annotation=RunFolder)]
+    parameters += [
+        Parameter(key, Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+        for key, kind in types.items()
+    ]
+    vars(command)["__signature__"] = Signature(parameters)
+    command.__annotations__ = {"folder": RunFolder} | types
+    app.command(name, help=keys.__doc__, rich_help_panel="On a finished run")(command)
+
+
+def _analysis(name: str) -> Callable[..., None]:
+    def work(folder: str, keys: dict[str, Any], encoder: list[str] | None = None) -> None:
+        from dlvpm_dist.workflows.revisit import add_analysis
+
+        add_analysis(folder, name, keys, dict(pair.partition("=")[::2] for pair in encoder or []))
+
+    return work
+
+
+def _compare(folder: str, keys: dict[str, Any], workers: int | None) -> None:
+    from dlvpm_dist.workflows.revisit import add_comparison
+
+    add_comparison(folder, keys, workers)
+
+
+def _report(folder: str, keys: dict[str, Any]) -> None:
+    from dlvpm_dist.workflows.revisit import rewrite_report
+
+    rewrite_report(folder, **keys)
+
+
+for _name, _keys in ANALYSES.items():
+    _add_command(
+        _name, _keys, _analysis(_name), **{"encoder": _Encoders} if _keys.loads_model else {}
+    )
+_add_command("compare", Compare, _compare, workers=Workers)
+_add_command("report", Report, _report)

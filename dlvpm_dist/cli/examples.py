@@ -20,7 +20,9 @@ def example(out: Out) -> None:
 @app.command()
 def simulate(
     out: Out,
-    samples: Annotated[int, typer.Option(min=20, help="The number of patients.")] = 600,
+    samples: Annotated[
+        int | None, typer.Option(min=20, help="The number of patients: 600, or 150 with slides.")
+    ] = None,
     features: Annotated[int, typer.Option(min=5, help="The number of features in a view.")] = 200,
     views: Annotated[int, typer.Option(min=2, max=32, help="The number of views.")] = 3,
     factors: Annotated[int, typer.Option(min=1, help="The number of shared factors.")] = 3,
@@ -28,13 +30,15 @@ def simulate(
     missing: Annotated[float, typer.Option(min=0, max=0.9, help="The share lacking a view.")] = 0,
     site_effect: Annotated[float, typer.Option(min=0, help="The SD of site effects.")] = 0.5,
     nonlinear: Annotated[bool, typer.Option(help="Fold the last factor in one view.")] = False,
+    slides: Annotated[bool, typer.Option(help="Add a small slide for each patient.")] = False,
     seed: int = 0,
 ) -> None:
     """Write a cohort with known factors, sites and survival."""
     from dlvpm_dist.examples.simulation import Simulation
 
+    samples = samples or (150 if slides else 600)
     simulation = Simulation(
-        samples, features, views, factors, noise, missing, site_effect, nonlinear, seed
+        samples, features, views, factors, noise, missing, site_effect, nonlinear, seed, slides
     )
     _announce(simulation.write(out))
 

@@ -233,7 +233,7 @@ class Compare(Section):
 
     methods: Annotated[Names, Field(min_length=1), AfterValidator(_known_methods)] = tuple(METHODS)
     """Any of linear, ridge_cca, pls_pm_a, pls_pm_b, mofa, autoencoder, dgcca, contrastive and
-    vicreg. Default: all. The list alone will do."""
+    vicreg. Default: all."""
     epochs: PositiveInt | None = None
     """The most epochs for a deep comparator; validation chooses within them. Default: up to 300,
     by the size of the cohort."""

@@ -3,11 +3,19 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
-from dlvpm_dist.config.analyses import Analyses, Compare
+from dlvpm_dist.config.analyses import Analyses, Compare, Report
 from dlvpm_dist.config.cohort import Confound, CrossValidation, Preprocessing, Selection, Split
 from dlvpm_dist.config.edges import Edge, resolve_edges
+from dlvpm_dist.config.histology import HistologyInput
 from dlvpm_dist.config.inputs import MatrixInput, TableInput
 from dlvpm_dist.config.model import EncoderSettings, Model, Train
 from dlvpm_dist.config.presets import with_preset
@@ -15,6 +23,7 @@ from dlvpm_dist.config.section import Section
 from dlvpm_dist.config.tune import Tune
 
 MOST_VIEWS = 32
+_WITH_TWINS_LAYERS = {"default": "histology", "attention": "twins"}
 
 
 class ViewSettings(Preprocessing, EncoderSettings):
@@ -46,7 +55,9 @@ class Settings(Section):
     @field_validator("views")
     @classmethod
     def _check_views(cls, views: dict[str, Any]) -> dict[str, Any]:
-        if not 2 <= len(views) <= MOST_VIEWS:
+        # Slides alone can be tiled, pretrained on and embedded.
+        fewest = 1 if any(isinstance(view, HistologyInput) for view in views.values()) else 2
+        if not fewest <= len(views) <= MOST_VIEWS:
             raise ValueError(f"a path model takes 2 to {MOST_VIEWS} views, not {len(views)}")
         for name in views:
             if not re.fullmatch(r"\w[\w .-]{0,59}(?<![ .])", name):
@@ -57,7 +68,7 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _check_paths(self) -> Self:
-        resolve_edges(self.edges, list(self.views))
+        self.paths  # noqa: B018 (checks the edges)
         n_dlvs, batch_size = self.model.n_dlvs, self.train.batch_size
         if batch_size is not None and batch_size < n_dlvs + 2:
             raise ValueError(
@@ -68,7 +79,13 @@ class Settings(Section):
 
     @property
     def paths(self) -> list[Edge]:
-        return resolve_edges(self.edges, list(self.views))
+        return resolve_edges(self.edges, list(self.views)) if len(self.views) > 1 else []
+
+    @property
+    def own_encoders(self) -> dict[str, str]:
+        """The import paths of the user's own encoders, by view."""
+        encoders = {view: self.encoder_of(view).encoder for view in self.views}
+        return {view: path for view, path in encoders.items() if ":" in path}
 
     def without_files(self) -> dict[str, Any]:
         """The keys given that bear on the fit, and none that says where data lie."""
@@ -83,7 +100,15 @@ class Settings(Section):
         inherited = self.model.model_dump(include=keys)
         if "encoder" in own.model_fields_set and own.encoder != self.model.encoder:
             inherited["encoder_options"] = {}
-        return EncoderSettings(**inherited | own.model_dump(include=keys, exclude_unset=True))
+        chosen = inherited | own.model_dump(include=keys, exclude_unset=True)
+        if isinstance(own, HistologyInput) and (twins := own.pretraining):
+            if "encoder" not in own.model_fields_set and chosen["encoder"] in _WITH_TWINS_LAYERS:
+                chosen["encoder"] = _WITH_TWINS_LAYERS[chosen["encoder"]]
+                chosen["encoder_options"] = own.encoder_options
+            if chosen["encoder"] in _WITH_TWINS_LAYERS.values():
+                shape = {"blocks": len(own.magnifications), "representation": twins.hidden[0]}
+                chosen["encoder_options"] = chosen["encoder_options"] | shape
+        return EncoderSettings(**chosen)
 
 
 class FitSettings(Settings):
@@ -101,21 +126,57 @@ class View(MatrixInput, ViewSettings):
         return {"path": given} if isinstance(given, str) else given
 
 
+class HistologyView(HistologyInput, ViewSettings):
+    """A data type that is made from slides."""
+
+    transform: Literal["rank_normal", "standardize", "none"] = "standardize"
+    """Ranks would flatten the scores of single tiles, which vary more than patients do."""
+
+
+def _of_its_kind(given: Any, info: ValidationInfo) -> Any:
+    """Choosing here keeps the other kind's complaints out of a message."""
+    if isinstance(given, View | HistologyView):
+        return given
+    keys = set(given) if isinstance(given, dict) and "path" not in given else set()
+    kind = HistologyView if keys & {"slide", *HistologyInput.model_fields} else View
+    return kind.model_validate(given, context=info.context)
+
+
 class Job(Settings):
     """A job file. Only `views` is required."""
 
-    views: dict[str, View]
+    views: dict[str, Annotated[View | HistologyView, BeforeValidator(_of_its_kind)]]
     """The data types, by name."""
     clinical: TableInput | None = None
     split: Split = Split()
     tune: Tune | None = None
     analyses: Analyses = Analyses()
     compare: Compare | None = None
+    report: Report = Report()
     cross_validation: CrossValidation | None = None
+    heatmaps: NonNegativeInt | tuple[str, ...] = 4
+    """The patients whose slides get heat maps: a list of IDs, or a number, which takes held-out
+    patients evenly from the highest DLV1 to the lowest."""
     workers: Annotated[int, Field(ge=0, le=1024)] | None = None
     """Ray Train workers; 0 trains in this process. Default: 1 on a cluster, else 0."""
     mlflow: bool = True
     """Log to `MLFLOW_TRACKING_URI`, or else to a store in the run's folder."""
+    _run_folder: str | None = None
+
+    @property
+    def histology(self) -> dict[str, HistologyView]:
+        return {name: v for name, v in self.views.items() if isinstance(v, HistologyView)}
+
+    @property
+    def run_folder(self) -> str:
+        """Where the histology views' features lie."""
+        assert self._run_folder, "the embed stage has not run"
+        return self._run_folder
+
+    def embedded_in(self, run_folder: str) -> Self:
+        copy = self.model_copy()
+        copy._run_folder = run_folder
+        return copy
 
     @field_validator("clinical", mode="before")
     @classmethod
@@ -133,4 +194,14 @@ class Job(Settings):
         }
         if self.clinical is None and (key := next((k for k in users if users[k]), None)):
             raise ValueError(f"{key} needs a clinical table. Add `clinical: {{path: FILE}}`")
+        return self
+
+    @model_validator(mode="after")
+    def _check_folds_are_unseen(self) -> Self:
+        for name, view in self.histology.items():
+            if self.cross_validation and view.pretraining:
+                raise ValueError(
+                    "cross_validation would test on patients whose tiles Twins was trained on. "
+                    f"Set views.{name}.twins to false, or remove cross_validation"
+                )
         return self

@@ -13,6 +13,8 @@ ENCODERS = {
     "linear": "linear:LinearEncoder",
     "mlp": "mlp:MlpEncoder",
     "attention": "attention:AttentionEncoder",
+    "histology": "histology:HistologyEncoder",
+    "twins": "histology:TwinsEncoder",
 }
 MOST_DLVS = 1024
 
@@ -30,7 +32,8 @@ class EncoderSettings(Section):
     """Keys that `model` sets for all views, and that each view can set for itself."""
 
     encoder: Annotated[str, AfterValidator(_known_encoder)] = "default"
-    """`default`, `linear`, `mlp`, `attention`, or your own as `package.module:factory`."""
+    """`default`, `linear`, `mlp`, `attention`, or your own as `package.module:factory`.
+    A view with Twins takes `histology` for the model's `default`, and `twins` for `attention`."""
     encoder_options: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments for the encoder, such as `{hidden: [256, 64]}`."""
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,15 @@ _SITES = 6
 _CELLS_IN_FILE = 2**23
 _REMARK = """factors.tsv holds the true factors. Feature j of each view follows factor j mod the
 number of factors, counted from 0, except that the last fifth of the features are pure noise."""
+_SLIDES_REMARK = """
+The slides' textures follow the first four factors, and the first is higher in the region that
+planted.tsv gives. The histology keys after `slides` cut the paper's budget to suit a laptop."""
+_HISTOLOGY = {
+    "slides": "slides.csv",
+    "magnifications": [10, 20],
+    "input_size": 96,
+    "twins": {"epochs": 3, "batch_size": 32},
+}
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,8 @@ class Simulation:
     nonlinear: bool = False
     """The second view then sees only the size of the last factor, and not its sign."""
     seed: int = 0
+    slides: bool = False
+    """Add a histology view, with one small slide for each patient."""
 
     @property
     def names(self) -> list[str]:
@@ -64,13 +76,15 @@ class Simulation:
         claim_folder(folder)
         large = self.samples * self.features > _CELLS_IN_FILE
         paths = {name: name if large else f"{name}.tsv" for name in self.names}
-        job = {
+        job: dict[str, Any] = {
             "views": {name: {"path": path} for name, path in paths.items()},
             "clinical": {"path": "clinical.tsv"},
             "confounds": ["site"],
             "model": {"n_dlvs": self.factors},
         }
-        location = write_job(folder, job, _REMARK)
+        if self.slides:
+            job["views"]["histology"] = _HISTOLOGY
+        location = write_job(folder, job, _REMARK + (_SLIDES_REMARK if self.slides else ""))
         for i, path in enumerate(paths.values()):
             storage.remove(storage.join(folder, path))
             for part, block in enumerate(self._blocks(i)):
@@ -81,7 +95,19 @@ class Simulation:
                     write_tsv(storage.join(folder, path), block)
         write_tsv(storage.join(folder, "clinical.tsv"), self.clinical)
         write_tsv(storage.join(folder, "factors.tsv"), self.truth)
+        if self.slides:
+            self._write_slides(folder)
         return location
+
+    def _write_slides(self, folder: str) -> None:
+        from dlvpm_dist.slides.simulate import simulate_slide
+
+        paths, planted = [f"slides/{patient}.tif" for patient in self.truth.index], []
+        for number, (path, factors) in enumerate(zip(paths, self.truth.to_numpy(), strict=True)):
+            planted += simulate_slide(storage.join(folder, path), factors, [self.seed, 3, number])
+        table = pd.DataFrame({"sample": self.truth.index, "path": paths})
+        storage.write_bytes(storage.join(folder, "slides.csv"), table.to_csv(index=False).encode())
+        write_tsv(storage.join(folder, "planted.tsv"), pd.DataFrame(planted, self.truth.index))
 
     @property
     def _sites(self) -> np.ndarray:

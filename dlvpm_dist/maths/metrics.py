@@ -3,14 +3,14 @@
 import numpy as np
 
 
-def _unit_columns(scores: np.ndarray) -> np.ndarray:
+def unit_columns(scores: np.ndarray) -> np.ndarray:
     centred = scores - scores.mean(axis=-2, keepdims=True, dtype=np.float64)
     length = np.linalg.norm(centred, axis=-2, keepdims=True)
     return centred / np.where(length > 0, length, 1)
 
 
-def _orthonormal_columns(scores: np.ndarray) -> np.ndarray:
-    basis, triangle = np.linalg.qr(_unit_columns(scores))
+def orthonormal_columns(scores: np.ndarray) -> np.ndarray:
+    basis, triangle = np.linalg.qr(unit_columns(scores))
     new_part = np.diagonal(triangle, axis1=-2, axis2=-1)[..., None, :]
     # A DLV that only repeats earlier ones earns nothing.
     return basis * np.sign(new_part) * (np.abs(new_part) > 1e-7)
@@ -18,16 +18,16 @@ def _orthonormal_columns(scores: np.ndarray) -> np.ndarray:
 
 def correlations(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Pearson's r for each DLV: [..., samples, dlvs] twice gives [..., dlvs]."""
-    return (_unit_columns(a) * _unit_columns(b)).sum(axis=-2)
+    return (unit_columns(a) * unit_columns(b)).sum(axis=-2)
 
 
 def redundancy_free_correlations(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """As `correlations`, after each DLV is cleared of the earlier DLVs of its own view."""
-    return (_orthonormal_columns(a) * _orthonormal_columns(b)).sum(axis=-2)
+    return (orthonormal_columns(a) * orthonormal_columns(b)).sum(axis=-2)
 
 
 def redundancy(scores: np.ndarray) -> float:
     """The mean absolute correlation between different DLVs of one view."""
-    unit = _unit_columns(scores)
+    unit = unit_columns(scores)
     between = (unit.T @ unit)[np.triu_indices(scores.shape[1], 1)]
     return float(np.abs(between).mean()) if between.size else 0.0

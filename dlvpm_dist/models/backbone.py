@@ -14,9 +14,9 @@ from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from dlvpm_dist import storage
+from dlvpm_dist.config.histology import DEFAULT_BACKBONE
 from dlvpm_dist.errors import UserError, import_extra, suggestion
 
-DEFAULT_BACKBONE = "efficientnet_b0.ra_in1k"
 TILES_WORTH_COMPILING = 50_000
 """For one worker. Compiling takes about a minute, which a shorter job does not win back."""
 LARGEST_ROUNDING_ERROR = 0.05
@@ -28,20 +28,31 @@ class Backbone(nn.Module):
 
     BatchNorm always uses its stored statistics, so a tile's features do not depend on its batch
     or on the number of workers. `weights` is a safetensors file to use in place of a download.
+    Tiles are resized to `input_size`, or to the one size that the network takes.
     """
 
     mean: torch.Tensor
     std: torch.Tensor
 
     def __init__(
-        self, name: str = DEFAULT_BACKBONE, *, pretrained: bool = True, weights: str | None = None
+        self,
+        name: str = DEFAULT_BACKBONE,
+        *,
+        pretrained: bool = True,
+        weights: str | None = None,
+        input_size: int | None = None,
     ) -> None:
         super().__init__()
         self.network = _create(name, pretrained and weights is None)
         if weights is not None:
             _load_weights(self.network, name, weights)
         expected = self.network.pretrained_cfg
-        self.input_size = expected["input_size"][1:] if expected.get("fixed_input_size") else None
+        fixed = tuple(expected["input_size"][1:]) if expected.get("fixed_input_size") else None
+        self.input_size = (input_size, input_size) if input_size else fixed
+        if fixed and self.input_size != fixed:
+            raise UserError(
+                f"The backbone '{name}' takes only {fixed[0]} pixels. Remove input_size."
+            )
         self.n_features: int = self.network.head_hidden_size
         self.register_buffer("mean", 255 * torch.tensor(expected["mean"]).view(3, 1, 1))
         self.register_buffer("std", 255 * torch.tensor(expected["std"]).view(3, 1, 1))
@@ -57,7 +68,7 @@ class Backbone(nn.Module):
     def normalize(self, tiles: torch.Tensor) -> torch.Tensor:
         """The network's input. Permuting, without a copy, leaves it channels-last."""
         images = (tiles.permute(0, 3, 1, 2).float() - self.mean) / self.std
-        if self.input_size and images.shape[2:] != tuple(self.input_size):
+        if self.input_size and images.shape[2:] != self.input_size:
             return functional.interpolate(images, self.input_size, mode="bicubic", antialias=True)
         return images
 
@@ -200,17 +211,23 @@ class Embedder:
         return features
 
 
+def native_half(device: str) -> torch.dtype | None:
+    """The half-precision type that this device runs quickly, if there is one."""
+    if torch.device(device).type == "cuda":
+        return torch.float16
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
+
+
 def choose_precision(backbone: Backbone, tiles: np.ndarray, device: str = "cpu") -> Precision:
     """The most half precision that the device runs natively and these tiles' features bear.
 
     Call it once, on a few dozen training tiles, and give the answer to every worker.
     """
-    on_gpu = torch.device(device).type == "cuda"
-    if not on_gpu and not torch.cpu._is_avx512_bf16_supported():
+    if (half := native_half(device)) is None:
         return FLOAT32
     exact = Embedder(backbone, device=device)(tiles)
     for stride in (0, 8, 16):
-        precision = Precision(torch.float16 if on_gpu else torch.bfloat16, stride)
+        precision = Precision(half, stride)
         # Not every architecture can change its precision part of the way through.
         with suppress(RuntimeError, AttributeError):
             rounded = Embedder(backbone, device=device, precision=precision)(tiles)

@@ -77,13 +77,10 @@ def _work(function: Callable[[Worker], Any], sender: Sender) -> None:
 
 
 def _scaling(cluster: Cluster, workers: int, use_gpu: bool) -> ScalingConfig:
-    if not cluster.embedded:
-        resources = {"CPU": _cpus_for_each(workers, use_gpu), **({"GPU": 1} if use_gpu else {})}
-        return ScalingConfig(num_workers=workers, use_gpu=use_gpu, resources_per_worker=resources)
-    # Any number of workers share this machine; the thread count is what divides its cores.
-    resources = {"CPU": 0.001}
+    # Any number of embedded workers share this machine; the thread count divides its cores.
+    resources = {"CPU": 0.001 if cluster.embedded else _cpus_for_each(workers, use_gpu)}
     if use_gpu:
-        resources["GPU"] = 1 / -(-workers // torch.cuda.device_count())
+        resources["GPU"] = 1 / -(-workers // torch.cuda.device_count()) if cluster.embedded else 1
     return ScalingConfig(num_workers=workers, use_gpu=use_gpu, resources_per_worker=resources)
 
 

@@ -66,8 +66,9 @@ def tune_on_ray(
         # The trial itself only waits for its workers, which take the resources.
         resources = {"CPU": 0.001}
         at_once = at_once or max(1, int(capacity()["GPU" if use_gpu else "CPU"]) // workers)
-        keys = {"cluster": cluster, "workers": workers, "use_gpu": use_gpu, "scratch": scratch}
-        train: Trainer = partial(train_on_ray, **keys)
+        train: Trainer = partial(
+            train_on_ray, cluster=cluster, workers=workers, use_gpu=use_gpu, scratch=scratch
+        )
     else:
         resources = {"CPU": 1, "GPU": use_gpu / options.trials_per_gpu}
         train = partial(_train_here, "cuda" if use_gpu else "cpu")

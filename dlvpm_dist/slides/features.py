@@ -7,7 +7,6 @@ import numpy as np
 
 from dlvpm_dist import storage
 from dlvpm_dist.errors import UserError, import_extra, some
-from dlvpm_dist.slides.shards import choose
 
 FEATURE_SUFFIXES = (".h5", ".hdf5")
 
@@ -22,8 +21,7 @@ class TileFeatures:
     """A tile's side in level-0 pixels. None if the file has one tile and does not say."""
 
 
-def read_features(location: str, most: int | None = None, seed: int = 0) -> TileFeatures:
-    """One slide's features, or a seeded sample of at most `most` tiles."""
+def read_features(location: str) -> TileFeatures:
     h5py = import_extra("h5py", "slides")
     with storage.open_file(location) as stream:
         try:
@@ -47,8 +45,7 @@ def read_features(location: str, most: int | None = None, seed: int = 0) -> Tile
         )
     coords = coords.astype(np.int64)
     extent = _spacing(coords) if stated_extent is None else int(stated_extent)
-    rows = choose(len(features), most, seed, storage.info(location).base_name)
-    return TileFeatures(features[rows].astype(np.float32, copy=False), coords[rows], extent)
+    return TileFeatures(features.astype(np.float32, copy=False), coords, extent)
 
 
 def _matrix(file: Any, name: str, location: str) -> np.ndarray:

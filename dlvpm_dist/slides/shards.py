@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -74,17 +74,24 @@ class SlideRecord:
         files = [shard.file for shard in self.shards if shard.magnification == magnification]
         return [storage.join(self.folder, file) for file in files]
 
-    def save(self) -> None:
+    def as_json(self) -> dict[str, Any]:
         content = {"version": FORMAT_VERSION, **asdict(self)}
         del content["folder"]
-        storage.write_json(storage.join(self.folder, RECORD), content)
+        return content
+
+    def save(self) -> None:
+        storage.write_json(storage.join(self.folder, RECORD), self.as_json())
 
     @classmethod
     def load(cls, folder: str) -> "SlideRecord":
-        content = storage.read_json(storage.join(folder, RECORD))
+        return cls.from_json(folder, storage.read_json(storage.join(folder, RECORD)))
+
+    @classmethod
+    def from_json(cls, folder: str, content: dict[str, Any]) -> "SlideRecord":
         if content.pop("version", None) != FORMAT_VERSION:
             raise UserError(f"{folder} was tiled by another version of dlvpm-dist. Tile it again.")
-        return cls(folder, **content | {"shards": [Shard(*row) for row in content["shards"]]})
+        content["shards"] = [Shard(*row) for row in content["shards"]]
+        return cls(folder, **content)
 
 
 def write_shards(tiles: Iterable[Tile], source: SlideSource, folder: str) -> list[Shard]:

@@ -80,11 +80,17 @@ def tile_slide(source: SlideSource, out: str, settings: Tiling, seed: int = 0) -
     return record
 
 
-def _made_from(source: SlideSource, settings: Tiling, seed: int) -> str:
+def file_stamps(source: SlideSource) -> list[tuple[str, int, int]]:
+    """Names, sizes and times of change, which stand for the content of files too large to hash."""
     files = map(storage.info, tile_files(source) if source.ready_tiles else [source.path])
-    stamps = [(file.path, file.size, file.mtime_ns) for file in files]
+    return [(file.base_name, file.size, file.mtime_ns) for file in files]
+
+
+def _made_from(source: SlideSource, settings: Tiling, seed: int) -> str:
     seed_used = seed if settings.max_tiles else None
-    return digest(stamps, source.mpp, source.ready_tiles, settings.model_dump(), seed_used)
+    return digest(
+        file_stamps(source), source.mpp, source.ready_tiles, settings.model_dump(), seed_used
+    )
 
 
 def _import_tiles(

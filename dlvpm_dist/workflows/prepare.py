@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from dlvpm_dist import storage
+from dlvpm_dist import formats, storage
 from dlvpm_dist.config.job import Job, Settings
 from dlvpm_dist.data.cohort import Cohort
 from dlvpm_dist.data.matrix import Matrix, RawCohort
@@ -11,8 +11,16 @@ from dlvpm_dist.data.pieces import Runner, run_in_turn
 from dlvpm_dist.data.preparation import MOST_BYTES_HELD, prepare_cohort
 from dlvpm_dist.data.splits import Division, divide
 from dlvpm_dist.data.stored_cohort import load_cohort, save_cohort
+from dlvpm_dist.errors import UserError
 from dlvpm_dist.readers import read_cohort, read_ids
 from dlvpm_dist.training.starts import select_features
+from dlvpm_dist.workflows.histology_inputs import (
+    SPLIT,
+    embedded_views,
+    embedding_notes,
+    features_folder,
+    twins_layers,
+)
 from dlvpm_dist.workflows.session import Session
 from dlvpm_dist.workflows.terminal import show_account
 
@@ -20,11 +28,16 @@ from dlvpm_dist.workflows.terminal import show_account
 def prepare(session: Session) -> None:
     run, job, key = session.run, session.job, session.cohort_key
     folder = run.location("cohort")
+    if len(job.views) == 1:
+        raise UserError(
+            "A path model needs a second view. The features of this one are in "
+            f"{features_folder(run.folder, *job.views)}; `dlvpm embed` stops there."
+        )
     if run.is_done("prepare", key):
         session.cohort = load_cohort(folder)
     else:
         raw, division = read_and_divide(job)
-        stage = run.stage("prepare", key, ["cohort"])
+        stage = run.stage("prepare", key, ["cohort"], [f"embed/{v}" for v in job.histology])
         if is_small(raw, job):
             # Until this has worked, an earlier run in the folder is left alone.
             cohort = prepare_division(raw, division, job)
@@ -35,16 +48,19 @@ def prepare(session: Session) -> None:
                 storage.remove(folder)
                 cohort = prepare_division(raw, division, job, folder, session.compute.map)
                 session.cohort = save_cohort(cohort, folder)
+    session.cohort = replace(session.cohort, pretrained=twins_layers(job, session.cohort))
     show_account(session.cohort.account)
 
 
 def read_and_divide(job: Job) -> tuple[RawCohort, Division]:
-    raw = read_cohort(job.views, job.clinical)
-    test_ids = []
-    if job.split.test_ids:
-        patients = sorted({sample for matrix in raw.views.values() for sample in matrix.samples})
-        test_ids = read_ids(job.split.test_ids, patients)
-    division = divide(raw, job.cohort, job.split, job.seed, test_ids)
+    raw = read_cohort(job.views | embedded_views(job), job.clinical)
+    for view in job.histology:
+        raw.notes[view] = embedding_notes(job, view) + raw.notes[view]
+    if any(not view.features for view in job.histology.values()):
+        # It was decided before Twins, and must not change now.
+        division = Division(**formats.read_manifest(job.run_folder, SPLIT)["division"])
+    else:
+        division = divide_cohort(raw, job)
     if is_small(raw, job):
         held = {
             name: replace(m, pieces=Matrix.held(m.samples, m.features, m.to_numpy()).pieces)
@@ -52,6 +68,14 @@ def read_and_divide(job: Job) -> tuple[RawCohort, Division]:
         }
         raw = replace(raw, views=held)
     return raw, division
+
+
+def divide_cohort(raw: RawCohort, job: Job) -> Division:
+    test_ids = []
+    if job.split.test_ids:
+        patients = sorted({sample for matrix in raw.views.values() for sample in matrix.samples})
+        test_ids = read_ids(job.split.test_ids, patients)
+    return divide(raw, job.cohort, job.split, job.seed, test_ids)
 
 
 def is_small(raw: RawCohort, settings: Settings) -> bool:

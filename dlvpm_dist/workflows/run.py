@@ -1,9 +1,9 @@
 """A job's stages, in order."""
 
-import importlib.util
 import pkgutil
 
 from dlvpm_dist.config.job import Job
+from dlvpm_dist.workflows.analyze import check_analyses
 from dlvpm_dist.workflows.session import open_session
 from dlvpm_dist.workflows.terminal import say
 
@@ -28,10 +28,11 @@ def run_job(job: Job, folder: str, overwrite: bool = False, last_stage: str | No
     """Run the job's stages: all of them, or those up to `last_stage`."""
     with open_session(job, folder, overwrite) as session:
         for name in STAGES:
-            if importlib.util.find_spec(f"{__package__}.{name}"):
-                pkgutil.resolve_name(f"{__package__}.{name}:{name}")(session)
+            pkgutil.resolve_name(f"{__package__}.{name}:{name}")(session)
             if name == "prepare":
                 session.keep_job()
+                if last_stage is None:
+                    check_analyses(session)
             if name == last_stage:
                 break
         tracker = vars(session).get("tracker")

@@ -97,6 +97,8 @@ def open_session(job: Job, folder: str, overwrite: bool = False) -> Iterator[Ses
         session = Session(
             job, folder if storage.is_uri(folder) else storage.locate(folder)[1], stack
         )
+        if "apply" in session.run.stages:
+            raise UserError(f"{folder} holds the scores of an applied model. Choose another --out.")
         if not overwrite and session.run.key_of("train") not in (None, session.model_key):
             raise UserError(
                 f"{folder} holds a finished run of another job or other data. "

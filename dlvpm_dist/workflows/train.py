@@ -96,7 +96,8 @@ def _train(session: Session) -> None:
 
         with epoch_progress() as show:
             result = fit_on(session.compute, plan, on_record, checkpoint)
-        metrics = metrics_of(result, plan) | {"fit_seconds": planning_seconds + result.seconds}
+        metrics = metrics_of(result, plan)
+        metrics["fit_seconds"] = planning_seconds + result.seconds
         keep_embedders(job, run.location("model"))
         Bundle.of(plan, result.weights, cohort, job.without_files()).save(run.location("model"))
         write_parquet(run.location("scores.parquet"), _scores(result, cohort))

@@ -23,11 +23,11 @@ def test_clam_file_gives_its_tile_size_by_spacing(tmp_path):
     assert read.extent == 512
 
 
-def test_trident_file_states_its_tile_size_and_samples_stay_aligned(tmp_path):
+def test_trident_file_states_its_tile_size(tmp_path):
     path = write(tmp_path, {"patch_size_level0": 1024}, features=FEATURES[None], coords=COORDS)
-    read = read_features(path, most=4, seed=1)
-    assert (read.extent, len(read.features)) == (1024, 4)
-    np.testing.assert_array_equal(read.coords, COORDS[read.features[:, 0].astype(int) // 3])
+    read = read_features(path)
+    assert (read.extent, len(read.features)) == (1024, len(COORDS))
+    np.testing.assert_array_equal(read.coords, COORDS)
 
 
 @pytest.mark.parametrize(

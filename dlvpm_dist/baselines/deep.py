@@ -1,0 +1,99 @@
+"""Fitting a deep comparator on our loop: tuned on inner validation, then refitted on everyone."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+
+from dlvpm_dist.baselines.alignment import aligned_scores
+from dlvpm_dist.baselines.objectives.base import Comparator, presence
+from dlvpm_dist.baselines.problem import ConfoundEffects, Fitted, headline, path_matrix
+from dlvpm_dist.config.job import Settings
+from dlvpm_dist.data.cohort import Shards
+from dlvpm_dist.data.rows import Rows
+from dlvpm_dist.maths.products import quicken_linear_layers
+from dlvpm_dist.training.feed import Feed
+from dlvpm_dist.training.loop import Loop, Schedule
+from dlvpm_dist.training.worker import Worker
+
+_LEARNING_RATE, _DECAY = 0.001, 0.1
+_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 6000, 8, 300
+_CHECKS, _PATIENCE = 60, 4
+
+
+@dataclass(frozen=True)
+class DeepFit:
+    """Picklable. Every worker calls it, and gets the same result with the seconds it took."""
+
+    kind: type[Comparator]
+    settings: Settings
+    shards: Shards
+    effects: ConfoundEffects
+    inner_effects: ConfoundEffects
+    """Fitted without the validation patients."""
+    most_epochs: int | None = None
+
+    def __call__(self, worker: Worker) -> tuple[Fitted, float]:
+        started, layout = time.perf_counter(), self.shards.layout
+        feed = Feed(self.shards, worker.reducer, worker.device, self.settings.seed, worker.loader)
+        tried = [
+            (score, epoch, options)
+            for options in self.kind.CANDIDATES
+            for score, epoch in self._validated(options, feed)
+        ]
+        _, epochs, options = max(tried, key=lambda trial: trial[0])
+        model, loop = self._loop(options, self.effects, feed)
+        for _ in loop.run(partial(feed.batches, layout.training, self._batch_size), epochs):
+            pass
+        scores = _scores(model, feed, layout.everyone, layout.n_training)
+        fitted = Fitted(scores, layout.n_training, options | {"epochs": epochs})
+        return fitted, time.perf_counter() - started
+
+    @property
+    def _batch_size(self) -> int:
+        usual = 128 if self.shards.layout.n_training < 10_000 else 512
+        return max(usual, 4 * self.settings.model.n_dlvs)
+
+    def _loop(
+        self, options: dict[str, float], effects: ConfoundEffects, feed: Feed
+    ) -> tuple[Comparator, Loop]:
+        seed, n_dlvs = self.settings.seed, self.settings.model.n_dlvs
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            paths = path_matrix(self.settings)
+            model = self.kind(effects, paths, n_dlvs, feed.reducer, seed, **options).to(feed.device)
+        quicken_linear_layers(model)
+        enough = _STEPS * self._batch_size // feed.layout.n_training
+        epochs = self.most_epochs or int(np.clip(enough, _FEWEST_EPOCHS, _MOST_EPOCHS))
+        return model, Loop(model, Schedule(epochs, _LEARNING_RATE, _DECAY), feed.reducer, seed)
+
+    def _validated(self, options: dict[str, float], feed: Feed) -> Iterator[tuple[float, int]]:
+        """Validation scores and their epochs, until they stop rising."""
+        layout, scores = feed.layout, []
+        model, loop = self._loop(options, self.inner_effects, feed)
+        most = loop.schedule.epochs
+        for result in loop.run(partial(feed.batches, layout.inner, self._batch_size), most):
+            if (most - result.epoch) % -(-most // _CHECKS) == 0:
+                everyone = _scores(model, feed, layout.training, layout.n_inner)
+                scores.append(headline(everyone[:, layout.n_inner :], self.settings))
+                yield scores[-1], result.epoch
+                if len(scores) - 1 - np.argmax(scores) >= _PATIENCE:
+                    return
+
+
+@torch.no_grad()
+def _scores(model: Comparator, feed: Feed, rows: range, n_fitted: int) -> np.ndarray:
+    """For `rows` that start at 0, aligned on the first `n_fitted`."""
+    model.eval()
+    own = []
+    for batch in feed.chunks(rows):
+        tensors = batch.places, presence(batch), batch.confounds, *model.embed(model.cleared(batch))
+        own.append([tensor.cpu().numpy() for tensor in tensors])
+    embeddings = Rows.zeros(len(rows), [model.n_dlvs] * len(model.widths), feed.layout.n_confounds)
+    for chunk in (chunk for chunks in feed.reducer.gather(own) for chunk in chunks):
+        for whole, part in zip(embeddings.arrays(), chunk, strict=True):
+            whole[chunk[0]] = part
+    return aligned_scores(embeddings, n_fitted, model.paths)

@@ -1,0 +1,82 @@
+"""What the deep comparators share: an encoder for each view, and the global batch."""
+
+from collections.abc import Iterator, Sequence
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dlvpm_dist.baselines.problem import ConfoundEffects
+from dlvpm_dist.maths.reducer import Reducer
+from dlvpm_dist.models.batch import Batch
+from dlvpm_dist.models.encoders.mlp import MlpEncoder
+from dlvpm_dist.models.noise import RowNoises, windows_for
+from dlvpm_dist.models.objective import Objective
+
+
+class Comparator(Objective):
+    """A subclass gives `loss`, which sees the whole batch whatever the number of workers."""
+
+    CANDIDATES: ClassVar[Sequence[dict[str, float]]] = ({"input_noise": 0.5}, {"input_noise": 2})
+    """Keyword arguments for validation to choose from."""
+
+    def __init__(
+        self,
+        effects: ConfoundEffects,
+        paths: np.ndarray,
+        n_dlvs: int,
+        reducer: Reducer,
+        seed: int,
+        input_noise: float,
+    ) -> None:
+        super().__init__()
+        self.paths, self.n_dlvs, self.reducer, self.seed = paths, n_dlvs, reducer, seed
+        self.widths = [slopes.shape[1] for slopes in effects.slopes]
+        self.slopes: Tensor
+        self.register_buffer("slopes", torch.from_numpy(np.hstack(effects.slopes)))
+        self.encoders = nn.ModuleList(
+            MlpEncoder(width, n_dlvs, input_noise=input_noise) for width in self.widths
+        )
+        self.noises = RowNoises(self.encoders, seed)
+
+    def forward(self, batch: Batch, step: int) -> Tensor:
+        self.noises.start_step(windows_for(batch.places, self.seed, step))
+        outputs, present = self.embed(self.cleared(batch)), presence(batch)
+        rows = self._whole_batch(torch.cat([outputs, present.T[..., None]], dim=2).transpose(0, 1))
+        return self.loss(rows[..., :-1].transpose(0, 1), rows[..., -1] > 0.5)
+
+    def loss(self, outputs: Tensor, present: Tensor) -> Tensor:
+        """outputs [views, rows, dlvs] and present [rows, views], of the global batch."""
+        raise NotImplementedError
+
+    def cleared(self, batch: Batch) -> list[Tensor]:
+        """Each view's features, less the confounds' effect on them."""
+        design = nn.functional.pad(batch.confounds, (1, 0), value=1)
+        each = zip(batch.views, self.slopes.split(self.widths, dim=1), strict=True)
+        return [values.addmm(design, slopes, alpha=-1) for values, slopes in each]
+
+    def embed(self, views: Sequence[Tensor]) -> Tensor:
+        """[views, rows, dlvs]. The rows of an absent view mean nothing."""
+        return torch.stack([encode(x) for encode, x in zip(self.encoders, views, strict=True)])
+
+    def linked(self, outputs: Tensor, present: Tensor) -> Iterator[tuple[Tensor, Tensor, float]]:
+        """For each edge, both views' outputs for the patients who have both, and its share."""
+        for a, b in zip(*np.nonzero(np.triu(self.paths)), strict=True):
+            both = present[:, a] & present[:, b]
+            share = 2 * self.paths[a, b] / self.paths.sum() * both.sum().item() / len(both)
+            yield outputs[a, both], outputs[b, both], float(share)
+
+    def _whole_batch(self, own: Tensor) -> Tensor:
+        counts = torch.zeros(self.reducer.world_size, device=own.device)
+        counts[self.reducer.rank] = len(own)
+        counts = self.reducer.sum(counts).long()
+        before, after = counts[: self.reducer.rank].sum(), counts[self.reducer.rank + 1 :].sum()
+        return self.reducer.sum(nn.functional.pad(own, (0, 0, 0, 0, int(before), int(after))))
+
+
+def presence(batch: Batch) -> Tensor:
+    """[rows, views], as ones and zeros."""
+    if batch.present is None:
+        return torch.ones(len(batch.places), len(batch.views), device=batch.places.device)
+    return batch.present.float()

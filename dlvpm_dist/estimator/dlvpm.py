@@ -1,0 +1,212 @@
+"""The estimator."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+from torch import nn
+
+from dlvpm_dist.bundle import Bundle, refuse_to_save_over
+from dlvpm_dist.config.cohort import Split
+from dlvpm_dist.config.loading import validated
+from dlvpm_dist.config.new_cohort import Scoring
+from dlvpm_dist.data.matrix import Matrix
+from dlvpm_dist.data.score_table import dlv_names
+from dlvpm_dist.data.splits import divide
+from dlvpm_dist.errors import UserError
+from dlvpm_dist.estimator import inputs, parameters
+from dlvpm_dist.maths.agreement import Agreement
+from dlvpm_dist.readers import read_cohort
+from dlvpm_dist.training.plan import plan_fit
+from dlvpm_dist.workflows.compute import Compute
+from dlvpm_dist.workflows.prepare import prepare_division
+from dlvpm_dist.workflows.scoring import agreement_of, score_view
+from dlvpm_dist.workflows.terminal import epoch_progress
+from dlvpm_dist.workflows.train import fit_on
+
+Encoder = str | nn.Module
+
+
+@dataclass(eq=False, repr=False)
+class DLVPM(BaseEstimator):
+    """Deep latent variable path modelling.
+
+    `views` maps names to DataFrames or AnnData, which are aligned by their index, or to arrays
+    of equal length, where a row of NaN marks a view that a patient lacks. A MuData works too.
+
+    The parameters are the job keys of the same names, and None stands for the job's default.
+    `preprocess` is the key `transform`. It, `log`, `top_variance`, `sparsity`, `encoder`,
+    `encoder_options`, `dropout`, `input_noise`, `l1` and `l2` take one value or a dict by view.
+    An encoder may be an `nn.Module`, which is copied, and `edges` may be a path matrix.
+
+    After `fit`: `views_`, `feature_names_` (by view), `history_` and `account_`.
+    """
+
+    n_dlvs: int = 5
+    edges: Sequence[Sequence[Any]] | np.ndarray | pd.DataFrame | None = None
+    _: KW_ONLY
+    encoder: Encoder | Mapping[str, Encoder] | None = None
+    encoder_options: Mapping[str, Any] | None = None
+    orthogonalization: str | None = None
+    whitening: str | None = None
+    momentum: float | None = None
+    start: str | None = None
+    shrinkage: float | None = None
+    blend: float | None = None
+    dropout: float | Mapping[str, float] | None = None
+    input_noise: float | Mapping[str, float] | None = None
+    l1: float | Mapping[str, float] | None = None
+    l2: float | Mapping[str, float] | None = None
+    preprocess: str | Mapping[str, str] | None = None
+    log: bool | Mapping[str, bool] | None = None
+    top_variance: float | Mapping[str, float] | None = None
+    sparsity: float | Mapping[str, float] | None = None
+    epochs: int | None = None
+    patience: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    decay: float | None = None
+    device: str | None = None
+    preset: str | None = None
+    workers: int | None = 0
+    seed: int = 0
+    verbose: bool = False
+
+    def fit(self, views: Any, y: None = None, *, confounds: Any = None) -> Self:
+        """Fit on all the patients given. Each column of the table `confounds` is one."""
+        if y is not None:
+            raise UserError("DLVPM takes no target. Give confounds by name, as confounds=table.")
+        workers = parameters.checked_workers(self.workers)
+        named = inputs.named_views(views)
+        table = inputs.confound_table(confounds, views, named)
+        raw = read_cohort(named, table)
+        terms = inputs.confound_terms(table, raw.clinical)
+        settings, modules = parameters.settings_of(self.get_params(deep=False), list(named), terms)
+        division = divide(raw, settings.cohort, Split(test=0), settings.seed)
+        cohort = prepare_division(raw, division, settings)
+        columns = {view: list(matrix.features) for view, matrix in raw.views.items()}
+        plan = plan_fit(settings, cohort, parameters.placed(modules, settings, cohort, columns))
+        with (
+            Compute(workers, settings.train.device) as compute,
+            epoch_progress(self.verbose) as show,
+        ):
+            result = fit_on(compute, plan, show)
+        bundle = Bundle.of(plan, result.weights, cohort, settings.without_files())
+        self.bundle_ = replace(bundle, columns=columns)
+        self.history_, self.account_ = result.history, cohort.account
+        return self
+
+    def transform(
+        self,
+        views: Any,
+        *,
+        confounds: Any = None,
+        transfer: bool | None = None,
+        check_scale: bool | None = None,
+        min_coverage: float | None = None,
+    ) -> Any:
+        """The DLVs of any of the views, with a row for each row given: an array for an array,
+        else a DataFrame. Without `confounds`, everyone gets their average effect.
+
+        Features match by name. A view is refused if they carry under `min_coverage` (0.3) of the
+        model's weight. A row's DLVs depend on that row alone, except in a transfer, which
+        normalises and orthogonalises within the rows given. By default that is done, with a
+        warning, for a view on another scale than in training; `transfer=False` refuses instead.
+        """
+        options = _scoring(transfer=transfer, check_scale=check_scale, min_coverage=min_coverage)
+        named, table = self._inputs(views, confounds)
+        scores = {}
+        for view, given in named.items():
+            rows = inputs.RowsAsGiven.read(self.bundle_, view, given)
+            frame = self._score(view, rows.matrix, rows.confounds(table), options)
+            scores[view] = rows.shaped_like_given(frame)
+        return list(scores.values()) if isinstance(views, list | tuple) else scores
+
+    def fit_transform(self, views: Any, y: None = None, *, confounds: Any = None) -> Any:
+        self.fit(views, y, confounds=confounds)
+        return self.transform(views, confounds=confounds, check_scale=False)
+
+    def score(self, views: Any, y: None = None, *, confounds: Any = None, **options: Any) -> float:
+        """The redundancy-free mean correlation over edges and DLVs. Options as in `transform`."""
+        return self._agreement(views, confounds, _scoring(**options)).score
+
+    def correlations(self, views: Any, *, confounds: Any = None, **options: Any) -> pd.DataFrame:
+        """Pearson's r for each edge and DLV. Options as in `transform`."""
+        agreement = self._agreement(views, confounds, _scoring(**options))
+        index = pd.MultiIndex.from_tuples([edge[:2] for edge in agreement.edges], names=["a", "b"])
+        return pd.DataFrame(agreement.correlations, index, self.get_feature_names_out())
+
+    def get_feature_names_out(self, input_features: None = None) -> np.ndarray:
+        return np.array(dlv_names(self._bundle.architecture.n_dlvs), object)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """To a folder or URI. It replaces a model that was saved there, and nothing else."""
+        bundle = self._bundle
+        refuse_to_save_over(os.fspath(folder))
+        bundle.save(os.fspath(folder))
+
+    @property
+    def views_(self) -> list[str]:
+        return self._bundle.architecture.views
+
+    @property
+    def feature_names_(self) -> dict[str, list[str]]:
+        return {view: list(one.features) for view, one in self._bundle.preprocessors.items()}
+
+    @property
+    def _bundle(self) -> Bundle:
+        check_is_fitted(self)
+        return self.bundle_
+
+    def _inputs(self, views: Any, confounds: Any) -> tuple[dict[str, Any], pd.DataFrame | None]:
+        bundle = self._bundle
+        named = inputs.named_views(views, bundle.architecture.views)
+        for view in named:
+            bundle.view_number(view)
+        if confounds is not None and not bundle.settings.get("confounds"):
+            raise UserError("The model was fitted without confounds, so it takes none.")
+        names = [term["column"] for term in bundle.settings.get("confounds", [])]
+        return named, inputs.confound_table(confounds, views, named, names)
+
+    def _score(
+        self, view: str, matrix: Matrix, confounds: pd.DataFrame | None, options: Scoring
+    ) -> pd.DataFrame:
+        scored = score_view(self.bundle_, view, matrix, confounds, options)
+        for caution in scored.cautions:
+            warnings.warn(f"View '{view}': {caution}", stacklevel=3)
+        return scored.scores
+
+    def _agreement(self, views: Any, confounds: Any, options: Scoring) -> Agreement:
+        named, table = self._inputs(views, confounds)
+        raw, frames = read_cohort(named, table, known_features=self.feature_names_), {}
+        for view, matrix in raw.views.items():
+            matrix = inputs.with_trained_columns(self.bundle_, view, named[view], matrix)
+            frames[view] = self._score(view, matrix, raw.clinical, options)
+        agreement = agreement_of(self.bundle_, frames)
+        if not agreement.edges:
+            needed = self.bundle_.architecture.n_dlvs + 2
+            raise UserError(f"A score needs linked views with {needed} or more shared patients.")
+        return agreement
+
+
+def load(folder: str | os.PathLike[str], encoders: Mapping[str, Encoder] | None = None) -> DLVPM:
+    """A fitted `DLVPM` from a saved model or a run's folder.
+
+    No code is run from the files. If views were trained with your own encoders, give them again.
+    """
+    bundle = Bundle.load(os.fspath(folder), encoders)
+    estimator = DLVPM()
+    saved = parameters.parameters_of(bundle.settings, encoders or {})
+    estimator.set_params(**{name: saved[name] for name in estimator.get_params() if name in saved})
+    estimator.bundle_ = bundle
+    return estimator
+
+
+def _scoring(**options: Any) -> Scoring:
+    return validated(Scoring, {key: value for key, value in options.items() if value is not None})

@@ -1,0 +1,104 @@
+"""Encoders for a patient's mean tile features at several magnifications."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor, nn
+
+from dlvpm_dist.models.encoders.base import Encoder
+from dlvpm_dist.models.encoders.default import DefaultEncoder
+from dlvpm_dist.models.encoders.linear import ScaledLinear
+from dlvpm_dist.models.encoders.mlp import hidden_layers
+from dlvpm_dist.models.noise import GaussianNoise
+
+_STIFFNESS = 3.0
+
+
+class TwinsEncoder(Encoder):
+    """The histology encoder of Ing et al. (2025). Each magnification's features go through the
+    Twins layer that followed its backbone, which trains on; a dense layer then combines them.
+
+    The features come in `blocks`, one for each magnification.
+    """
+
+    sizes: Tensor
+    centre: Tensor
+
+    def __init__(
+        self,
+        n_features: int,
+        n_dlvs: int,
+        *,
+        dropout: float = 0.5,
+        input_noise: NonNegativeFloat = 0,
+        width: PositiveInt = 128,
+        blocks: PositiveInt = 1,
+        representation: PositiveInt = 512,
+    ) -> None:
+        super().__init__()
+        width = max(width, 2 * n_dlvs)
+        self.noise = GaussianNoise(input_noise)
+        self.twins = ScaledLinear(n_features, representation)
+        self.bias = nn.ParameterList(torch.zeros(representation) for _ in range(blocks))
+        self.combine = nn.Sequential(*hidden_layers(blocks * representation, [width], dropout))
+        self.last = nn.Linear(width, n_dlvs, bias=False)
+        edges = torch.linspace(0, n_features, blocks + 1).round().long()
+        self.register_buffer("sizes", edges.diff())
+        self.register_buffer("centre", torch.zeros(blocks * representation))
+
+    @torch.no_grad()
+    def adopt(self, pretrained: Mapping[str, np.ndarray]) -> None:
+        weight, bias, sizes = (torch.tensor(pretrained[k]) for k in ("weight", "bias", "sizes"))
+        # ReLU lets one factor through, which brings the layer's spread between patients to 1.
+        spread = (weight.square().sum(1).mean() / len(sizes)).sqrt()
+        self.twins.start_at(weight.T / spread, _STIFFNESS)
+        self.sizes.zero_()[: len(sizes)] = sizes
+        for own, of_twins in zip(self.bias, bias, strict=False):
+            own.copy_(of_twins / spread)
+        self.centre.copy_(torch.cat([*self.bias]).relu())
+
+    def representations(self, features: Tensor) -> Tensor:
+        sizes = self.sizes.tolist()
+        parts = zip(features.split(sizes, 1), self.twins.weight.split(sizes, 1), strict=True)
+        linear = torch.stack([part @ weight.T for part, weight in parts], dim=1) * self.twins.scale
+        return (linear + torch.stack([*self.bias])).relu().flatten(1)
+
+    def forward(self, features: Tensor) -> Tensor:
+        # What all patients share would drown their differences in the normalisation.
+        return self.last(self.combine(self.representations(self.noise(features)) - self.centre))
+
+
+class HistologyEncoder(DefaultEncoder):
+    """The default encoder, with the paper's network as a further branch that starts at zero."""
+
+    def __init__(
+        self,
+        n_features: int,
+        n_dlvs: int,
+        *,
+        dropout: float = 0.5,
+        input_noise: NonNegativeFloat | None = None,
+        width: PositiveInt = 128,
+        blocks: PositiveInt = 1,
+        representation: PositiveInt = 512,
+    ) -> None:
+        super().__init__(n_features, n_dlvs, input_noise=input_noise, width=width)
+        self.magnifications = TwinsEncoder(
+            n_features,
+            n_dlvs,
+            dropout=dropout,
+            input_noise=1 if input_noise is None else input_noise,
+            width=width,
+            blocks=blocks,
+            representation=representation,
+        )
+        nn.init.zeros_(self.magnifications.last.weight)
+
+    def adopt(self, pretrained: Mapping[str, np.ndarray]) -> None:
+        self.magnifications.adopt(pretrained)
+
+    def forward(self, features: Tensor) -> Tensor:
+        branch = self.magnifications(features)
+        return super().forward(features) + (branch if self.training else self.blend * branch)

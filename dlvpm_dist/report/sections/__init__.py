@@ -1,0 +1,1 @@
+"""The sections that every report can have. An analysis brings its own."""

@@ -1,0 +1,94 @@
+"""Patients in the space of the DLVs, and what is left there of the confounds."""
+
+import pandas as pd
+
+from dlvpm_dist.report import charts
+from dlvpm_dist.report.parts import MOST_DLVS_SHOWN, Figure, Part, Section
+from dlvpm_dist.report.svg import COLORS
+from dlvpm_dist.report.wording import dlv_title, listing
+
+_LEVEL = 0.05
+_MOST_LABELS, _MOST_COLUMNS_TRIED = 2, 500
+
+
+def telling_labels(dlvs: pd.DataFrame, clinical: pd.DataFrame) -> list[str]:
+    """The categorical columns that explain most of the DLVs' variance, beyond chance."""
+    explained = {}
+    for name, labels in clinical.iloc[:, :_MOST_COLUMNS_TRIED].reindex(dlvs.index).items():
+        known, levels = dlvs[labels.notna()], labels.nunique()
+        if 2 <= levels <= len(COLORS) and len(known) > max(levels, len(dlvs) / 2):
+            within = (known - known.groupby(labels).transform("mean")).var() / known.var()
+            explained[name] = 1 - within.mean() * (len(known) - 1) / (len(known) - levels)
+    return sorted(explained, key=explained.__getitem__, reverse=True)[:_MOST_LABELS]
+
+
+def scatter_plots(dlvs: pd.DataFrame, labels: pd.DataFrame, who: str) -> Section:
+    """`labels` has a column for each colouring, and may have none."""
+    names = list(dlvs.columns[:6])
+    pairs = list(zip(names[::2], names[1::2], strict=False))
+    pairs += [(names[0], names[-1])] if pairs and len(names) % 2 else []
+    labels = labels.reindex(dlvs.index)
+    colorings = {f", by {name}": _groups(column) for name, column in labels.items()}
+    parts: list[Part] = []
+    for by, groups in (colorings or {"": pd.Series(index=dlvs.index, dtype="category")}).items():
+        for x, y in pairs:
+            titles = dlv_title(x), dlv_title(y)
+            plot = charts.scatter(dlvs[x], dlvs[y], *titles, groups)
+            parts.append(Figure(" and ".join(titles) + by, plot, patient_level=True))
+        if not pairs:
+            rank = dlvs["dlv1"].rank(pct=True)
+            plot = charts.scatter(dlvs["dlv1"], rank, "DLV 1", "Share of patients below", groups)
+            parts.append(Figure(f"DLV 1{by}", plot, patient_level=True))
+    return Section(
+        "Patients",
+        "",
+        f"Each dot is one of {len(dlvs):,} {who} patients, placed by the mean of their views' "
+        "DLVs. The model never saw the labels, so any grouping by colour comes from the data. A "
+        "DLV's sign is arbitrary.",
+        parts,
+    )
+
+
+def leakage(table: pd.DataFrame) -> Section:
+    table = table.assign(leaks=table["p"] < _LEVEL / len(table))
+    dlvs = table["dlv"].unique()[:MOST_DLVS_SHOWN]
+    parts = []
+    for confound, page in table.groupby("confound", sort=False):
+        share, leaks = (
+            page.pivot(index="view", columns="dlv", values=values)
+            .loc[page["view"].unique(), dlvs]
+            .rename(columns=dlv_title)
+            for values in ("adjusted_r2", "leaks")
+        )
+        plot = charts.heat_map(share.clip(lower=0), leaks, limit=0.5)
+        parts.append(Figure(f"Variance explained by {confound}", plot))
+    found = table[table["leaks"]].sort_values("adjusted_r2", ascending=False)
+    finding = f"No held-out DLV shows a clear trace of {listing(table['confound'].unique())}."
+    if len(found):
+        worst = found.iloc[0]
+        finding = (
+            f"Some held-out DLVs still follow {listing(found['confound'].unique())}: at most "
+            f"{worst['adjusted_r2']:.0%} of the variance, in {dlv_title(worst['dlv'])} of "
+            f"{worst['view']}. The analyses adjust for the confounds again."
+        )
+    return Section(
+        "Confound leakage",
+        finding,
+        "Confounds are removed with effects estimated in training patients. Each cell is the "
+        "share of a DLV's variance that one still explains in held-out patients, beyond chance. "
+        f"A star marks p < {_LEVEL} after Bonferroni's correction.",
+        parts,
+        files=["summary/leakage.csv"],
+    )
+
+
+def _groups(labels: pd.Series) -> pd.Series:
+    """Categories that the colours can tell apart: quartiles of numbers, or the commonest levels."""
+    values = pd.to_numeric(labels, errors="coerce")
+    if labels.nunique() > len(COLORS) and values.count() == labels.count():
+        quartiles = pd.qcut(values, 4, duplicates="drop")
+        return quartiles.cat.rename_categories(lambda span: f"up to {span.right:g}")
+    if labels.nunique() > len(COLORS):
+        common = labels.value_counts().index[: len(COLORS) - 1]
+        labels = labels.where(labels.isin(common) | labels.isna(), "others")
+    return labels.astype("category")

@@ -1,0 +1,117 @@
+"""The compare stage: other methods on the same cohort, kept in `comparison/`."""
+
+import pkgutil
+import time
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dlvpm_dist import __version__, storage
+from dlvpm_dist.baselines.deep import DeepFit
+from dlvpm_dist.baselines.problem import ConfoundEffects, Fitted
+from dlvpm_dist.config.analyses import METHODS, Compare, method_title
+from dlvpm_dist.data.score_table import frames_by_view, read_parquet, score_table, write_parquet
+from dlvpm_dist.errors import UserError, import_extra
+from dlvpm_dist.report.sections.comparison import comparison_columns
+from dlvpm_dist.report.table_files import write_table
+from dlvpm_dist.workflows.compute import Compute
+from dlvpm_dist.workflows.fingerprints import fingerprint
+from dlvpm_dist.workflows.finished_run import OURS, FinishedRun
+from dlvpm_dist.workflows.session import Session
+from dlvpm_dist.workflows.terminal import say, show_table
+
+_MOST_PATIENTS_RESAMPLED = 5000
+
+
+def compare(session: Session) -> None:
+    if session.job.compare is None:
+        return
+    run = FinishedRun.of(session)
+    before = run.folder.key_of("compare")
+    table = keep_comparison(run, session.job.compare, session.compute)
+    if run.folder.key_of("compare") != before:
+        scores = table.set_index("method")["score"].dropna().add_prefix("comparison/")
+        session.tracker.metrics(session.name, scores.to_dict())
+
+
+def check_comparators(run: FinishedRun, settings: Compare) -> None:
+    if run.applied:
+        raise UserError("Comparators are fitted on a training run's cohort. Give that folder.")
+    layout, needed = run.cohort.layout, max(10, run.job.model.n_dlvs + 2)
+    if (n_test := layout.n_patients - layout.n_training) < needed:
+        raise UserError(f"compare: {n_test} test patients are too few. Raise split.test.")
+    if "mofa" in settings.methods:
+        import_extra("mofapy2", "analysis")
+
+
+def keep_comparison(run: FinishedRun, settings: Compare, compute: Compute) -> pd.DataFrame:
+    """Each method is a stage of its own, so that adding one refits no other."""
+    check_comparators(run, settings)
+    fits = {method: _fit_once(run, method, settings, compute) for method in settings.methods}
+    key = fingerprint(run.folder.key_of("train"), settings, fits)
+    outputs = ["comparison/comparison.csv", "comparison/comparison.parquet"]
+    if not run.folder.is_done("compare", key):
+        table = _table(run, fits, settings.resamples)
+        with run.folder.stage("compare", key, outputs, made_from=["train"]):
+            write_table(run.location("comparison"), "comparison", table)
+    table = read_parquet(run.location(outputs[1]))
+    columns = comparison_columns(table)
+    say()
+    show_table(list(columns), list(zip(*columns.values(), strict=True)))
+    return table
+
+
+def _fit_once(run: FinishedRun, method: str, settings: Compare, compute: Compute) -> dict[str, Any]:
+    """What is known of the fit. A method that cannot be fitted says why, and the others go on."""
+    fitter = pkgutil.resolve_name(f"dlvpm_dist.baselines.{METHODS[method][1]}")
+    epochs = settings.epochs if isinstance(fitter, type) else None
+    stage, folder = f"compare.{method}", run.location("comparison", method)
+    key = fingerprint(run.folder.key_of("prepare"), epochs, __version__)
+    if not run.folder.is_done(stage, key):
+        say(f"Fitting {method_title(method)}")
+        try:
+            fitted, seconds = _fit(run, fitter, epochs, compute)
+        except UserError as error:
+            return {"note": f"Not fitted. {error}"}
+        cohort, n_training = run.cohort, run.cohort.layout.n_training
+        split = np.where(np.arange(len(cohort.patients)) < n_training, "train", "test")
+        frames = frames_by_view(fitted.scores, cohort.views, cohort.patients)
+        facts = {"fit_seconds": seconds, "training_patients": fitted.training_patients}
+        with run.folder.stage(stage, key, [f"comparison/{method}"], made_from=["prepare"]):
+            table = score_table(frames, pd.Series(split, cohort.patients))
+            write_parquet(storage.join(folder, "scores.parquet"), table)
+            storage.write_json(storage.join(folder, "fit.json"), facts | {"chosen": fitted.chosen})
+    facts = storage.read_json(storage.join(folder, "fit.json"))
+    chosen = ", ".join(f"{key} {value:g}" for key, value in facts.pop("chosen").items())
+    return facts | {"note": chosen and f"Validation chose {chosen}."}
+
+
+def _fit(
+    run: FinishedRun, fitter: Any, epochs: int | None, compute: Compute
+) -> tuple[Fitted, float]:
+    cohort, started = run.cohort, time.perf_counter()
+    if not isinstance(fitter, type):
+        return fitter(cohort, run.job), time.perf_counter() - started
+    inner = cohort.sample[cohort.sample.index < cohort.layout.n_inner]
+    effects = ConfoundEffects.of(cohort.sample), ConfoundEffects.of(inner)
+    # Ray's workers read their own shards.
+    shards = replace(cohort.shards, held=None) if compute.workers else cohort.shards
+    return compute.train(DeepFit(fitter, run.job, shards, *effects, epochs), lambda record: None)
+
+
+def _table(run: FinishedRun, fits: dict[str, dict[str, Any]], resamples: int) -> pd.DataFrame:
+    from dlvpm_dist.baselines.comparison import compare_methods
+
+    ours = {"fit_seconds": run.metrics.get("fit_seconds", np.nan), "note": ""}
+    fits = {OURS: ours | {"training_patients": run.cohort.layout.n_training}} | fits
+    fitted = [method for method, facts in fits.items() if "fit_seconds" in facts]
+    scores = {method: run.scores("test", _MOST_PATIENTS_RESAMPLED, method) for method in fitted}
+    edges = run.metrics["test"]["edges"]
+    if not edges:
+        raise UserError("compare: too few test patients have both views of any edge.")
+    pairs, weights = [edge["views"] for edge in edges], [edge["weight"] for edge in edges]
+    table = compare_methods(scores, pairs, None, resamples, run.seed, weights).set_index("method")
+    facts = pd.DataFrame(list(fits.values()), pd.Index(list(fits), name="method"))
+    return table.reindex(facts.index).join(facts[sorted(facts)]).reset_index()

@@ -1,0 +1,218 @@
+"""Lost workers and drivers, Ctrl-C and a full disk."""
+
+import os
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import psutil
+import pytest
+import safetensors.torch
+import torch
+
+from dlvpm_dist.config.loading import load_job
+from dlvpm_dist.data.stored_cohort import save_cohort
+from dlvpm_dist.errors import UserError
+from dlvpm_dist.examples.simulation import Simulation
+from dlvpm_dist.training.checkpoint import Checkpoint
+from dlvpm_dist.training.fit import fit
+from dlvpm_dist.training.plan import plan_fit
+from dlvpm_dist.training.worker import Worker
+from dlvpm_dist.workflows.compute import Compute
+from dlvpm_dist.workflows.run import run_job
+from tests.cohorts import CPU, factor_views, prepared
+from tests.processes import dlvpm, environment, is_running, running, wait_until
+
+# The driver is killed when the nth file of this name has been written, but not yet put in place.
+KILLED_WHILE_WRITING = """
+import os, signal, sys
+name, count, replace = sys.argv.pop(1), [int(sys.argv.pop(1))], os.replace
+def replace_or_die(source, target):
+    count[0] -= str(target).endswith(name)
+    if not count[0]:
+        os.kill(os.getpid(), signal.SIGKILL)
+    replace(source, target)
+os.replace = replace_or_die
+from dlvpm_dist.cli import main
+main()
+"""
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    location = Simulation(200, 30, missing=0.2).write(str(tmp_path_factory.mktemp("cohort")))
+    with open(location, "a") as file:
+        file.write("mlflow: false\ntrain: {batch_size: 64, checkpoint_seconds: 0}\n")
+    return location
+
+
+def weights(run):
+    return safetensors.torch.load_file(run / "model/weights.safetensors")
+
+
+def short_plan(folder, streaming=False):
+    keys = {"model": {"n_dlvs": 2}, "train": {"batch_size": 40}, "cohort": {"streaming": streaming}}
+    settings, cohort = prepared(factor_views(150), folder=str(folder), **keys)
+    plan = plan_fit(settings, save_cohort(cohort, str(folder)))
+    return replace(
+        plan, schedule=replace(plan.schedule, epochs=6), shards=replace(plan.shards, held=None)
+    )
+
+
+def test_a_driver_killed_at_any_point_resumes_to_the_same_model(job, tmp_path):
+    run_job(load_job(job), str(tmp_path / "whole"))
+    points = [
+        ("000003.parquet", 1),
+        ("path_model.safetensors", 7),
+        ("path_model.safetensors", 45),
+        ("scores.parquet", 1),
+    ]
+    for name, count in points:
+        command = [
+            sys.executable,
+            "-c",
+            KILLED_WHILE_WRITING,
+            name,
+            str(count),
+            "train",
+            job,
+            "--out",
+            tmp_path / "run",
+        ]
+        killed = subprocess.run(command, env=environment(), capture_output=True, text=True)
+        assert killed.returncode == -signal.SIGKILL, killed.stderr
+    assert "Resuming" in killed.stdout
+    run_job(load_job(job), str(tmp_path / "run"))
+    torch.testing.assert_close(
+        weights(tmp_path / "run"), weights(tmp_path / "whole"), rtol=0, atol=1e-5
+    )
+
+
+class Interrupted(Exception):
+    pass
+
+
+def interrupt_at(phase, epoch, record):
+    if (record["phase"], record["epoch"]) == (phase, epoch):
+        raise Interrupted
+
+
+@pytest.mark.parametrize("point", [("selection", 2), ("selection", 6), ("final", 3), ("final", 6)])
+def test_a_streamed_run_resumes_with_the_right_shuffle(tmp_path, point, monkeypatch):
+    monkeypatch.setattr("dlvpm_dist.training.feed._SHARDS_IN_WINDOW", 3)
+    plan, checkpoint = (
+        short_plan(tmp_path, streaming=True),
+        Checkpoint(str(tmp_path / "state"), "key", 0),
+    )
+    whole = fit(plan, Worker(CPU))
+    assert whole.choice.epochs == 6
+    with pytest.raises(Interrupted):
+        fit(plan, Worker(CPU, emit=partial(interrupt_at, *point)), checkpoint)
+    np.testing.assert_array_equal(fit(plan, Worker(CPU), checkpoint).scores, whole.scores)
+
+
+def test_a_checkpoint_of_another_job_is_not_resumed(tmp_path):
+    Checkpoint(str(tmp_path / "state"), "old", 0).save_if_due(dict, ["notes"])
+    assert Checkpoint(str(tmp_path / "state"), "old", 0).load() == ({}, ["notes"])
+    assert Checkpoint(str(tmp_path / "state"), "new", 0).load() is None
+
+
+def fit_and_die(plan, checkpoint, folder, worker):
+    """Worker 1 dies in the selection run; then worker 0, inside a checkpoint of the final run."""
+    rank, saves, save = worker.reducer.rank, [0], os.replace
+
+    def die_once(marker):
+        if not (folder / marker).exists():
+            (folder / marker).touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def save_or_die(source, target):
+        saves[0] += 1
+        if saves[0] == 7 and (folder / "first").exists():
+            die_once("second")
+        save(source, target)
+
+    def emit(record):
+        if rank == 1 and record["epoch"] == 3:
+            die_once("first")
+
+    os.replace = save_or_die
+    return fit(plan, worker._replace(emit=emit), checkpoint)
+
+
+def fail_on_one_worker(worker):
+    if worker.reducer.rank == 1:
+        raise UserError("only this worker's shard is bad")
+    worker.reducer.sum(torch.zeros(1))
+
+
+@pytest.fixture
+def two_workers(ray_cluster):
+    from ray import cloudpickle
+
+    cloudpickle.register_pickle_by_value(sys.modules[__name__])
+    with Compute(2, "cpu") as compute:
+        yield compute
+
+
+def test_killed_workers_are_restarted_and_give_the_same_model(two_workers, tmp_path):
+    plan, checkpoint = short_plan(tmp_path), Checkpoint(str(tmp_path / "state"), "key", 0)
+    whole = two_workers.train(partial(fit, plan), print)
+    restarted = two_workers.train(partial(fit_and_die, plan, checkpoint, tmp_path), print)
+    assert (tmp_path / "first").exists() and (tmp_path / "second").exists()
+    torch.testing.assert_close(restarted.weights, whole.weights, rtol=0, atol=1e-5)
+
+
+def test_one_workers_error_reaches_the_caller_while_the_other_waits(two_workers):
+    with pytest.raises(UserError, match="only this worker's shard"):
+        two_workers.train(fail_on_one_worker, print)
+
+
+def sockets_of(processes):
+    for process in processes:
+        if is_running(process):
+            yield from process.net_connections("inet")
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "SIGKILL"])
+def test_an_embedded_ray_stays_on_loopback_and_ends_with_its_driver(job, tmp_path, how):
+    arguments = ["train", job, "--out", tmp_path / "run", "--set", "train.epochs=120"]
+    command = [sys.executable, "-m", "dlvpm_dist", *arguments, "--workers", 2]
+    with running(command, stderr=subprocess.PIPE, text=True) as driver:
+        wait_until((tmp_path / "run/.checkpoints/path_model.safetensors").exists)
+        driver.suspend()
+        family = driver.children(recursive=True)
+        sockets = list(sockets_of([driver, *family]))
+        # A terminal sends Ctrl-C to the whole process group.
+        os.killpg(driver.pid, how) if how == signal.SIGINT else driver.send_signal(how)
+        driver.resume()
+        assert driver.wait(120) == (130 if how == signal.SIGINT else -how)
+        wait_until(lambda: not any(map(is_running, family)), 60)
+        assert "Traceback" not in driver.stderr.read()
+    addresses = {end.ip for socket in sockets for end in (socket.laddr, socket.raddr) if end}
+    assert any(socket.status == psutil.CONN_LISTEN for socket in sockets)
+    assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+    resumed = dlvpm(*arguments)
+    assert resumed.returncode == 0 and "Resuming" in resumed.stdout
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", tmp_path], capture_output=True
+    ).returncode:
+        pytest.skip("mounting a small disk needs root")
+    yield tmp_path
+    subprocess.run(["umount", "--lazy", tmp_path], check=True)
+
+
+def test_a_full_disk_is_named_and_leaves_the_last_checkpoint_whole(job, small_disk):
+    done = dlvpm("train", job, "--out", small_disk / "run")
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert "path_model.safetensors: No space left on device" in done.stderr
+    subprocess.run(["mount", "-o", "remount,size=50m", small_disk], check=True)
+    resumed = dlvpm("train", job, "--out", small_disk / "run")
+    assert resumed.returncode == 0 and "Resuming" in resumed.stdout
