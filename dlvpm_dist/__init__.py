@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from dlvpm_dist.estimator import DLVPM as DLVPM
     from dlvpm_dist.estimator import load as load
     from dlvpm_dist.maths.confounds import ConfoundRemoval as ConfoundRemoval
+    from dlvpm_dist.workflows.run import run as run
 
 __version__ = "0.1.0"
 
@@ -15,6 +16,7 @@ __version__ = "0.1.0"
 _MODULES = {
     "DLVPM": "estimator",
     "load": "estimator",
+    "run": "workflows.run",
     "ConfoundRemoval": "maths.confounds",
     "UserError": "errors",
 }

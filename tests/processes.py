@@ -1,11 +1,13 @@
 """Starting real servers and commands, and ending exactly those."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -55,6 +57,8 @@ def is_running(process):
 def running(command, **options):
     """The process, which is killed at the end with all that it started."""
     options.setdefault("env", environment())
+    # A shell's background jobs ignore Ctrl-C, and their children would inherit that.
+    options["preexec_fn"] = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     process = psutil.Popen([str(part) for part in command], start_new_session=True, **options)
     try:
         yield process

@@ -207,8 +207,8 @@ ANALYSES: dict[str, type[Analysis]] = {
 METHODS = {
     "linear": ("Linear baseline", "classical:linear"),
     "ridge_cca": ("Ridge path CCA", "classical:ridge_cca"),
-    "pls_pm_a": ("PLS-PM, mode A", "classical:pls_pm_a"),
-    "pls_pm_b": ("PLS-PM, mode B", "classical:pls_pm_b"),
+    "pls_pm_a": ("PLS-PM mode A", "classical:pls_pm_a"),
+    "pls_pm_b": ("PLS-PM mode B", "classical:pls_pm_b"),
     "mofa": ("MOFA+", "classical:mofa"),
     "autoencoder": ("Multimodal autoencoder", "objectives.autoencoder:Autoencoder"),
     "dgcca": ("DGCCA", "objectives.dgcca:Dgcca"),

@@ -130,7 +130,7 @@ class HistologyView(HistologyInput, ViewSettings):
     """A data type that is made from slides."""
 
     transform: Literal["rank_normal", "standardize", "none"] = "standardize"
-    """Ranks would flatten the scores of single tiles, which vary more than patients do."""
+    """Z-scores by default: ranks would flatten tiles, which vary more than patients do."""
 
 
 def _of_its_kind(given: Any, info: ValidationInfo) -> Any:

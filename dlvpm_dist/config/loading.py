@@ -38,17 +38,15 @@ _JobLoader.add_constructor("tag:yaml.org,2002:int", _JobLoader._integer)
 _JobLoader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
 
 
-def load_job(location: str, overrides: Sequence[str] = ()) -> Job:
-    """Read a job file. Each override is `dotted.key=value`."""
+def load_job(location: str, overrides: Sequence[str] | Mapping[str, Any] = ()) -> Job:
+    """Read a job file. Overrides are values by dotted key, or texts of `dotted.key=value`."""
     content, folder = _read(location)
     given = _parse(content, location)
     if not isinstance(given, dict):
         raise UserError(f"{location}: a job file holds keys and values, beginning with `views:`.")
-    for override in overrides:
-        key, equals, value = override.partition("=")
-        if not equals:
-            raise UserError(f"--set takes KEY=VALUE, such as model.n_dlvs=3, not '{override}'.")
-        given = with_key(given, key.strip(), _parse(value, f"--set {key}"))
+    changes = overrides.items() if isinstance(overrides, Mapping) else map(_change, overrides)
+    for key, value in changes:
+        given = with_key(given, key, value)
     return validated(Job, given, source=location, folder=folder)
 
 
@@ -74,6 +72,13 @@ def validated(schema: type[S], given: Any, source: str = "", folder: str = ".") 
     except ValidationError as error:
         lines = [_describe(problem, source) for problem in error.errors()[:5]]
         raise UserError("\n".join(lines)) from None
+
+
+def _change(override: str) -> tuple[str, Any]:
+    key, equals, value = override.partition("=")
+    if not equals:
+        raise UserError(f"--set takes KEY=VALUE, such as model.n_dlvs=3, not '{override}'.")
+    return key.strip(), _parse(value, f"--set {key}")
 
 
 def _describe(problem: Mapping[str, Any], source: str) -> str:

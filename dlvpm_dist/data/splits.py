@@ -39,9 +39,9 @@ def divide(
         patients = keep(sorted(set.intersection(*have)), "who lack a view")
     for name, condition in selection.filters.items():
         values = clinical_column(raw.clinical, name, patients)
-        examples = some(values.dropna().unique(), 4)
-        reason = f"who fail the filter on {name} (whose values include {examples})"
-        patients = keep(values.index[_passes(values, condition)], reason)
+        passes = _passes(values, condition)
+        failing = some(values[~passes].fillna("no value").unique(), 4)
+        patients = keep(values.index[passes], f"who fail the filter on {name} ({failing})")
 
     if split.test_ids:
         test = set(test_ids)

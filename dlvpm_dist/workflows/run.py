@@ -1,8 +1,12 @@
 """A job's stages, in order."""
 
+import os
 import pkgutil
+from collections.abc import Mapping
+from typing import Any
 
 from dlvpm_dist.config.job import Job
+from dlvpm_dist.config.loading import load_job
 from dlvpm_dist.workflows.analyze import check_analyses
 from dlvpm_dist.workflows.session import open_session
 from dlvpm_dist.workflows.terminal import say
@@ -22,6 +26,17 @@ STAGES = (
     "analyze",
     "report",
 )
+
+
+def run(
+    job: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    changes: Mapping[str, Any] | None = None,
+    *,
+    overwrite: bool = False,
+) -> None:
+    """As `dlvpm run`. `changes` sets job keys, as in `{"model.n_dlvs": 3, "workers": 2}`."""
+    run_job(load_job(os.fspath(job), changes or {}), os.fspath(out), overwrite)
 
 
 def run_job(job: Job, folder: str, overwrite: bool = False, last_stage: str | None = None) -> None:

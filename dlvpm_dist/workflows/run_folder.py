@@ -58,15 +58,16 @@ class RunFolder:
         self._save()
 
     def clear(self, name: str) -> None:
+        if name not in self.stages:
+            return
         for later, record in list(self.stages.items()):
             if name in record["made_from"]:
                 self.clear(later)
-        if name in self.stages:
-            self.stages[name] |= {"finished": False, "key": ""}
-            self._save()
-            for output in self.stages.pop(name)["outputs"]:
-                storage.remove(self.location(output))
-            self._save()
+        self.stages[name] |= {"finished": False, "key": ""}
+        self._save()
+        for output in self.stages.pop(name)["outputs"]:
+            storage.remove(self.location(output))
+        self._save()
 
     def _save(self) -> None:
         formats.write_manifest(self.folder, "run", {"stages": self.stages})

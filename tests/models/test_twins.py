@@ -133,5 +133,5 @@ def test_many_dlvs_stay_finite_and_orthogonal(objective, outputs, tiles, hidden,
     else:  # 256 centred tiles span 255 directions, and each must have unit variance.
         error = torch.linalg.svdvals(whiten(embedding))[: tiles - 1].square() / tiles - 1
     print(f"loss {losses[0]:.3f} to {losses[-1]:.3f}, largest error {error.abs().max():.1e}")
-    assert error.abs().max() < 1e-3 and 0 < losses[-1] < losses[0]
+    assert error.abs().max() < 1e-3 and 0 < network(tile_pairs(tiles, 32, 0), 0) < losses[0]
     assert all(parameter.isfinite().all() for parameter in network.parameters())

@@ -177,7 +177,12 @@ def sockets_of(processes):
             yield from process.net_connections("inet")
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "SIGKILL"])
+# After SIGKILL, two of Ray's idle agents take a minute to notice.
+@pytest.mark.parametrize(
+    "how",
+    [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.slow)],
+    ids=["Ctrl-C", "SIGKILL"],
+)
 def test_an_embedded_ray_stays_on_loopback_and_ends_with_its_driver(job, tmp_path, how):
     arguments = ["train", job, "--out", tmp_path / "run", "--set", "train.epochs=120"]
     command = [sys.executable, "-m", "dlvpm_dist", *arguments, "--workers", 2]
@@ -190,7 +195,7 @@ def test_an_embedded_ray_stays_on_loopback_and_ends_with_its_driver(job, tmp_pat
         os.killpg(driver.pid, how) if how == signal.SIGINT else driver.send_signal(how)
         driver.resume()
         assert driver.wait(120) == (130 if how == signal.SIGINT else -how)
-        wait_until(lambda: not any(map(is_running, family)), 60)
+        wait_until(lambda: not any(map(is_running, family)), 10 if how == signal.SIGINT else 120)
         assert "Traceback" not in driver.stderr.read()
     addresses = {end.ip for socket in sockets for end in (socket.laddr, socket.raddr) if end}
     assert any(socket.status == psutil.CONN_LISTEN for socket in sockets)
@@ -202,7 +207,7 @@ def test_an_embedded_ray_stays_on_loopback_and_ends_with_its_driver(job, tmp_pat
 @pytest.fixture
 def small_disk(tmp_path):
     if subprocess.run(
-        ["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", tmp_path], capture_output=True
+        ["mount", "-t", "tmpfs", "-o", "size=1300k", "tmpfs", tmp_path], capture_output=True
     ).returncode:
         pytest.skip("mounting a small disk needs root")
     yield tmp_path

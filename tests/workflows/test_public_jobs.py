@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from dlvpm_dist import UserError, load
+from dlvpm_dist import UserError, analyze, load
 from dlvpm_dist.config.loading import load_job
 from dlvpm_dist.config.new_cohort import NewCohort, Scoring
 from dlvpm_dist.readers import read_cohort
@@ -54,6 +54,14 @@ def test_breast_job_scores_all_patients_in_four_views(breast):
     counts = pd.read_parquet(breast / "scores.parquet")["view"].value_counts().to_dict()
     assert counts == {"rna": 769, "methylation": 769, "mirna": 769, "snv": 656}
     assert load(breast).bundle_.confounds.columns == ["tss"]
+
+
+def test_breast_model_finds_the_oestrogen_programme(breast, reference_data):
+    loci = analyze.loci(breast, views="rna", permutations=500).query("p_all_dlvs < 0.05")
+    assert {"ESR1_2099", "GATA3_2625", "FOXA1_3169"} <= set(loci["feature"])
+    hallmarks = reference_data / "genesets_gsea/h.all.v7.0.symbols.gmt"
+    enriched = analyze.gsea(breast, gene_sets=hallmarks, permutations=1000).query("fdr < 0.1")
+    assert "HALLMARK_ESTROGEN_RESPONSE_EARLY" in set(enriched["gene_set"])
 
 
 def basal_auc(scores, subtype):

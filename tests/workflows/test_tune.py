@@ -57,7 +57,7 @@ def test_test_patients_have_no_say_in_a_sweep(cohort, tmp_path):
 
 
 def test_halving_stops_a_poor_trial_and_keeps_the_winner(cohort, tmp_path):
-    results = sweep(cohort, tmp_path, GRID, "tune.asha=true")
+    results = sweep(cohort, tmp_path / "run", GRID, "tune.asha=true")
     assert results["best"] == "trial 04"
     assert (results["trials"][5]["status"], results["trials"][5]["epochs"]) == ("stopped early", 1)
 
@@ -92,7 +92,7 @@ def test_an_interrupted_sweep_repeats_no_finished_trial(cohort, tmp_path, monkey
 
 def test_a_sweep_with_no_possible_trial_says_why(cohort, tmp_path):
     with pytest.raises(UserError, match=r"No trial.*batch of 2"):
-        sweep(cohort, tmp_path, "tune={batch_size: [2, 3]}")
+        sweep(cohort, tmp_path / "run", "tune={batch_size: [2, 3]}")
 
 
 def test_trials_of_two_ray_train_workers_score_as_in_process(cohort, tmp_path, ray_cluster):

@@ -1,0 +1,69 @@
+"""What a step sends between workers, and how far that lets training scale.
+
+python benchmarks/communication.py [scaling]
+
+Bytes are counted, and a step's time is measured at each worker's share of the batch. The network is
+assumed: a ring all-reduce, with the latency and bandwidth below, and no overlap with computation.
+"""
+
+import statistics
+
+from measuring import run_parts, timed
+
+from dlvpm_dist.config.job import FitSettings
+from dlvpm_dist.data.splits import Division
+from dlvpm_dist.examples.simulation import Simulation
+from dlvpm_dist.maths.reducer import Reducer
+from dlvpm_dist.models.batch import Batch
+from dlvpm_dist.readers import read_cohort
+from dlvpm_dist.training.loop import Loop
+from dlvpm_dist.training.plan import plan_fit
+from dlvpm_dist.workflows.prepare import prepare_division
+
+LATENCY, BYTES_PER_SECOND = 50e-6, 25e9 / 8
+WORKERS = (8, 64)
+
+
+class Counter(Reducer):
+    def sum(self, local):
+        self.bytes = local.nbytes
+        return local
+
+
+def all_reduce_seconds(size, workers):
+    return 2 * (workers - 1) * (LATENCY + size / workers / BYTES_PER_SECOND)
+
+
+def scaling():
+    """Four views of 2,000 features, all linked, with the default encoder and five DLVs."""
+    tables = Simulation(8192, 2000, views=4).tables()
+    settings = FitSettings(
+        views={v: {"transform": "none"} for v in tables}, model={"start": "random"}
+    )
+    cohort = prepare_division(
+        read_cohort(tables), Division(list(tables["rna"].index), []), settings
+    )
+    plan, counter = plan_fit(settings, cohort), Counter()
+    loop = Loop(plan.model(counter).train(), plan.schedule, counter, 0)
+
+    def step_seconds(rows):
+        batch = Batch.of(cohort.shards.held[:rows], complete=True)
+        return statistics.median(timed(loop.step, batch, 1e-4)[0] for _ in range(15))
+
+    alone = {size: step_seconds(size) for size in (512, 8192)}
+    gradients = sum(p.nbytes for p in loop.objective.parameters())
+    print(
+        f"A step all-reduces {counter.bytes:,} bytes of statistics and {gradients:,} of gradients"
+    )
+    for size, seconds in alone.items():
+        for workers in WORKERS:
+            own = step_seconds(size // workers)
+            sending = sum(all_reduce_seconds(n, workers) for n in (counter.bytes, gradients))
+            print(
+                f"Batch {size:,} ({1000 * seconds:.0f} ms alone) on {workers} workers: computing "
+                f"{1000 * own:.1f} ms, sending {1000 * sending:.1f} ms; {seconds / (own + sending):.1f}x"
+            )
+
+
+if __name__ == "__main__":
+    run_parts(scaling)

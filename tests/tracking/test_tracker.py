@@ -1,0 +1,55 @@
+import json
+
+import pandas as pd
+import pytest
+
+from dlvpm_dist.config.loading import load_job
+from dlvpm_dist.examples.simulation import Simulation
+from dlvpm_dist.tracking.names import flat_parameters
+from dlvpm_dist.tracking.tracker import embedded_store
+from dlvpm_dist.workflows.run import run_job
+from tests.processes import free_port
+
+
+def run(folder):
+    job = Simulation(150, 20).write(str(folder / "cohort"))
+    run_job(load_job(job, ["train.epochs=4"]), str(folder / "run"))
+    return json.loads((folder / "run/metrics.json").read_text())
+
+
+def test_the_embedded_store_has_curves_figures_and_a_model_but_no_patient(tmp_path):
+    import mlflow
+
+    metrics = run(tmp_path)
+    client = mlflow.MlflowClient(embedded_store(str(tmp_path / "run")))
+    (logged,) = client.search_runs([client.get_experiment_by_name("dlvpm").experiment_id])
+    assert logged.info.status == "FINISHED" and logged.data.params["model.n_dlvs"] == "3"
+    assert logged.data.metrics["test/score"] == pytest.approx(metrics["test"]["score"])
+    assert len(client.get_metric_history(logged.info.run_id, "training rna - mirna/dlv2")) == 5
+
+    files = [path for path in (tmp_path / "run/mlflow").rglob("*") if path.is_file()]
+    assert any(path.suffix == ".svg" for path in files)
+    for path in [p for p in files if p.suffix != ".safetensors"] + [tmp_path / "run/mlflow.db"]:
+        assert b"P017" not in path.read_bytes()
+
+    rna = pd.read_csv(tmp_path / "cohort/rna.tsv", sep="\t", index_col=0)
+    clinical = pd.read_csv(tmp_path / "cohort/clinical.tsv", sep="\t", index_col=0)
+    served = mlflow.pyfunc.load_model(f"{logged.info.artifact_uri}/model")
+    scores = served.predict({"rna": rna, "clinical": clinical})["rna"]
+    own = (
+        pd.read_parquet(tmp_path / "run/scores.parquet").query("view == 'rna'").set_index("sample")
+    )
+    assert (scores - own[list(scores)]).abs().max(axis=None) < 1e-4
+
+
+def test_a_dead_server_does_not_fail_the_run_or_show_its_password(tmp_path, monkeypatch, capfd):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:hunter2@127.0.0.1:{free_port()}")
+    assert run(tmp_path)["test"]["score"] > 0.3
+    assert len(json.loads((tmp_path / "run/history.json").read_text())) == 4
+    printed = "".join(capfd.readouterr())
+    assert "MLflow logging failed" in printed and "hunter2" not in printed
+
+
+def test_parameters_lose_their_credentials():
+    job = {"views": {"rna": {"path": "s3://key:secret@bucket/rna.tsv?token=secret"}}}
+    assert flat_parameters(job) == {"views.rna.path": "s3://bucket/rna.tsv"}
