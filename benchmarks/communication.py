@@ -61,7 +61,8 @@ def scaling():
             sending = sum(all_reduce_seconds(n, workers) for n in (counter.bytes, gradients))
             print(
                 f"Batch {size:,} ({1000 * seconds:.0f} ms alone) on {workers} workers: computing "
-                f"{1000 * own:.1f} ms, sending {1000 * sending:.1f} ms; {seconds / (own + sending):.1f}x"
+                f"{1000 * own:.1f} ms, sending {1000 * sending:.1f} ms; "
+                f"{seconds / (own + sending):.1f}x"
             )
 
 

@@ -69,9 +69,8 @@ def grid():
             out = Path(folder, f"asha {asha}")
             seconds = dlvpm("tune", job, "--out", out, "--workers", 1, f"--set=tune.asha={asha}")[0]
             score = json.loads((out / "metrics.json").read_text())["test"]["score"]
-            print(
-                f"Ours, {'with' if asha else 'no'} ASHA: {seconds:.0f} s, {theirs / seconds:.1f}x; test score {score:.4f}"
-            )
+            name = "Ours with ASHA" if asha else "Ours"
+            print(f"{name}: {seconds:.0f} s, {theirs / seconds:.1f}x; test score {score:.4f}")
 
 
 if __name__ == "__main__":

@@ -64,7 +64,7 @@ class Model(EncoderSettings):
     Default: chosen for each view by leave-one-out error."""
     blend: Annotated[float, Field(ge=0, le=1)] | None = None
     """The share of the trained `default` encoder in its scores; the rest is its linear start.
-    Default: 0.4 for small or wide cohorts, else 1, unless validation clearly says otherwise."""
+    Default: up to 0.2 for small or wide cohorts, else 1, unless validation clearly differs."""
 
 
 class Train(Section):

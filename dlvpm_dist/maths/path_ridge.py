@@ -20,6 +20,11 @@ _PENALTIES = (0.001, 0.003, 0.01, 0.03, 0.06, 0.1, 0.2, 0.3, 0.5, 1, 2, 4, 10, 3
 _FIRST_PENALTY = 0.5
 _SWEEPS = 12
 _SWEEPS_THAT_CHOOSE = (1, 3, 6)
+# Pure leave-one-out scores oppose their target wherever there is no signal, and in a small cohort
+# such a direction can outgrow a weak factor.
+_SHARE_OF_OWN_FIT = 0.15
+# Below about these sizes, a cohort says too little to justify a lower penalty, or unequal weights.
+_PATIENTS_FOR_PENALTY, _PATIENTS_FOR_WEIGHTS = 50, 300
 MOST_COMPONENTS = 64
 
 
@@ -31,7 +36,6 @@ class LinearStart:
     weights: np.ndarray  # [features, dlvs]
     components: np.ndarray  # [features, components]: the leading principal axes
     variances: np.ndarray  # [components]
-    relevance: np.ndarray  # [features]: how far each follows the neighbours' scores
     fragility: np.ndarray  # [dlvs]: over sqrt(patients), how far each could be fitted by chance
     patients: int
     penalty: float
@@ -56,6 +60,7 @@ class _Spectrum:
         self.squares, vectors = squares[kept].flip(0), vectors[:, kept].flip(1)
         self.left = vectors if wide else values.double() @ (vectors * self.squares.rsqrt())
         self.unit = float(self.squares.sum()) / len(values)
+        self.left_squared = self.left.square()
 
     def kept_share(self, penalty: float | Tensor) -> Tensor:
         """[rank, penalties]: how much of each direction survives the ridge."""
@@ -102,21 +107,28 @@ class _View:
         shares = self.spectrum.kept_share(torch.tensor(penalties, dtype=torch.float64))
         coordinates = shares[:, :, None] * (left.T @ self.target)[:, None]
         fits = (left @ coordinates.flatten(1)).unflatten(1, (len(penalties), -1)).transpose(0, 1)
-        slack = (1 - self.leverage - left.square() @ shares).clamp(min=1e-6).T[..., None]
+        slack = (
+            (1 - self.leverage - self.spectrum.left_squared @ shares).clamp(min=1e-6).T[..., None]
+        )
         return self.target / (1 - self.leverage) - (self.target - fits) / slack
 
     def choose_penalty(self) -> None:
-        errors = self.left_out(_PENALTIES) * (1 - self.leverage) - self.target
-        self.penalty = _PENALTIES[int(errors.square().sum((1, 2)).argmin())]
-
-    def relevance(self) -> Tensor:
-        values = self.plain.values
-        explained = (values.T @ self.target.float()).norm(dim=1)
-        return explained / values.norm(dim=0).clamp(min=1e-20)
+        """The largest whose leave-one-out correlation is as good as the best."""
+        scores, n_rows = self.cleared(self.left_out(_PENALTIES)), len(self.rows)
+        by_dlv = (scores * self.target).sum(1) / scores.norm(dim=1).clamp(min=1e-30)
+        means = by_dlv.mean(1)
+        error = (1 - by_dlv[means.argmax()].square()).norm() / by_dlv.shape[1] / n_rows**0.5
+        good = means >= means.max() - error * (_PATIENTS_FOR_PENALTY / n_rows) ** 2
+        self.penalty = _PENALTIES[int(good.nonzero().max())]
 
     def reweigh(self) -> None:
-        self.scale = self.relevance().clamp(min=1e-3)
-        self.spectrum = _Spectrum(self.plain.values * self.scale)
+        values = self.plain.values
+        correlations = values.T @ self.target.float() / values.norm(dim=0).clamp(min=1e-20)[:, None]
+        # Each DLV has an equal say, or the strongest would silence the others' features.
+        squares = correlations.square()
+        relevance = (squares / squares.mean(0).clamp(min=1e-30)).mean(1)
+        self.scale = (relevance + (_PATIENTS_FOR_WEIGHTS / len(values)) ** 4 + 1e-6).sqrt()
+        self.spectrum = _Spectrum(values * self.scale)
 
     def solution(self) -> LinearStart:
         spectrum, root_n = self.spectrum, len(self.rows) ** 0.5
@@ -129,7 +141,6 @@ class _View:
             weights=weights.float().numpy(),
             components=(axes * _signs(axes)).numpy(),
             variances=(squares / root_n**2).float().numpy(),
-            relevance=self.relevance().numpy(),
             fragility=(weights.norm(dim=0) * self.plain.unit**0.5).float().numpy(),
             patients=len(self.rows),
             penalty=self.penalty,
@@ -205,7 +216,9 @@ class _Solver:
             view.aim_at(torch.tensordot(self.paths[i], self.scores, 1))
             if choose:
                 view.choose_penalty()
-            own = view.cleared(view.left_out([view.penalty])[0]) if leave_out else view.fitted()
+            own = view.fitted()
+            if leave_out:
+                own = view.cleared(view.left_out([view.penalty])[0]).lerp(own, _SHARE_OF_OWN_FIT)
             self.scores[i] = 0
             self.scores[i, view.rows] = _orthonormal(own) * len(own) ** 0.5
 

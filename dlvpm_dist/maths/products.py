@@ -1,6 +1,7 @@
 """Large float32 matrix products on a CPU, through oneDNN.
 
-torch sends them to MKL, which runs at half the speed on AMD processors.
+torch sends them to MKL, which is the quicker on Intel's processors but runs at half the speed on
+AMD's.
 """
 
 from typing import Any
@@ -10,15 +11,18 @@ from torch import Tensor, nn
 
 # Below this many multiplications, the call costs more than it saves.
 _WORTHWHILE = 2**21
+_MKL_IS_SLOW = (
+    torch.backends.mkldnn.is_available() and "AMD" in torch.cpu.get_capabilities()["cpu_name"]
+)
 
 
 def _suits_onednn(rows: Tensor, weight: Tensor) -> bool:
     return (
-        rows.is_cpu
+        _MKL_IS_SLOW
+        and rows.is_cpu
         and rows.dim() == 2
         and rows.dtype == weight.dtype == torch.float32
         and len(rows) * weight.numel() >= _WORTHWHILE
-        and torch.backends.mkldnn.is_available()
         and not torch.is_autocast_enabled("cpu")
     )
 

@@ -49,6 +49,8 @@ class Loop:
         self.optimizer = Adam(objective.parameter_groups())
         self.device = next(objective.parameters()).device
         self.epoch = self.steps = 0
+        # For small activations such as GELU, calling oneDNN takes longer than the work.
+        self._needs_onednn = any(p.dim() > 2 for p in objective.parameters())
         self.module: nn.Module = objective
         if reducer.world_size > 1:
             # Buffers come from all-reduced sums, so they already agree.
@@ -60,8 +62,9 @@ class Loop:
             )
 
     def step(self, batch: Any, learning_rate: float) -> Tensor:
-        loss = self.module(batch, self.steps)
-        loss.backward()
+        with torch.backends.mkldnn.flags(self._needs_onednn, None, None, None):
+            loss = self.module(batch, self.steps)
+            loss.backward()
         self.optimizer.step(learning_rate)
         self.steps += 1
         return loss.detach()

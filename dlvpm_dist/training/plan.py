@@ -19,7 +19,7 @@ from dlvpm_dist.models.path_model import PathModel
 from dlvpm_dist.training.loop import Schedule
 from dlvpm_dist.training.starts import linear_starts, require_rank
 
-PARTIAL_BLEND = 0.4
+_PARTIAL_BLEND, _PATIENTS_FOR_BLEND = 0.2, 300
 _LARGE_COHORT = 10_000
 _FEWEST_IN_VALIDATION = 20
 
@@ -66,7 +66,8 @@ def plan_fit(
     batch_size = train.batch_size or max(
         128 if layout.n_training < _LARGE_COHORT else 512, 4 * model.n_dlvs
     )
-    steps, fewest, most = (1500, 4, 40) if all(started) else (6000, 8, 200)
+    scarce = layout.n_training < max(1000, *layout.widths)
+    steps, fewest, most = (1500, 4, 40 if scarce else 120) if all(started) else (6000, 8, 200)
     enough = int(np.clip(steps * batch_size // layout.n_training, fewest, most))
     epochs = enough if train.epochs is None else train.epochs
 
@@ -74,8 +75,8 @@ def plan_fit(
     blends: tuple[float, ...] = (1,)
     # Building the model here also reports a faulty encoder before any work is done.
     if PathModel(architecture, modules).can_blend and model.start == "closed_form":
-        scarce = layout.n_training < max(1000, *layout.widths)
-        blends = (PARTIAL_BLEND, 1) if scarce else (1, PARTIAL_BLEND)
+        share = round(_PARTIAL_BLEND * min(1, layout.n_training / _PATIENTS_FOR_BLEND) ** 2, 2)
+        blends = (share, 1) if scarce else (1, share)
         blends = blends if model.blend is None else (model.blend,)
 
     plan = Plan(

@@ -89,8 +89,12 @@ def head():
         veth = f"ip link add link0 type veth peer name link0 netns {other.name}"
         head.run(*veth.split()).check_returncode()
         for node in (head, other):
-            up = f"ip addr add {node.address}/24 dev link0 && ip link set link0 up && ip link set lo up"
-            node.run("sh", "-ec", up).check_returncode()
+            for step in (
+                f"addr add {node.address}/24 dev link0",
+                "link set link0 up",
+                "link set lo up",
+            ):
+                node.run("ip", *step.split()).check_returncode()
         head.start(
             f"weed server -s3 -ip={HEAD} -dir={home} -master.volumeSizeLimitMB=64",
             stderr=subprocess.DEVNULL,

@@ -8,7 +8,10 @@ from dlvpm_dist.maths.products import linear
 @pytest.mark.parametrize(
     "layout", [torch.clone, lambda x: x.T.contiguous().T, lambda x: x.repeat(1, 2)[:, ::2]]
 )
-def test_it_equals_torchs_linear_in_value_and_gradient(rows, layout):
+def test_it_equals_torchs_linear_in_value_and_gradient(rows, layout, monkeypatch):
+    monkeypatch.setattr(
+        "dlvpm_dist.maths.products._MKL_IS_SLOW", torch.backends.mkldnn.is_available()
+    )
     torch.manual_seed(0)
     tensors = [layout(torch.randn(rows, 300)), layout(torch.randn(70, 300)), torch.randn(70)]
     tensors = [tensor.detach().requires_grad_() for tensor in tensors]

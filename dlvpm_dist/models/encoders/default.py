@@ -20,7 +20,7 @@ class DefaultEncoder(StartableEncoder):
     """The branch reads a projection that starts at the leading principal components, so its
     cost hardly grows with the width of the view. Its last layer starts at zero.
 
-    Unless `input_noise` is set, noise is added after the wide layer, where it is cheap: to the
+    Unless `input_noise` is set, noise is added after the wide layers, where it is cheap: to the
     projection, and to each linear DLV by how far it could have been fitted by chance. That lets
     the branch take over a DLV that only looks good on training patients.
     """
@@ -43,7 +43,7 @@ class DefaultEncoder(StartableEncoder):
         width = max(width, 2 * n_dlvs)
         self.sizes = [n_dlvs, min(n_features, MOST_COMPONENTS)]
         self.input_noise = GaussianNoise(input_noise or 0)
-        self.wide = ScaledLinear(n_features, sum(self.sizes))
+        self.path, self.projection = (ScaledLinear(n_features, size) for size in self.sizes)
         self.inner_noise = GaussianNoise(float(input_noise is None))
         self.first = nn.Sequential(*hidden_layers(self.sizes[1], [width], dropout))
         self.second = nn.Sequential(*hidden_layers(width, [width], dropout))
@@ -53,7 +53,8 @@ class DefaultEncoder(StartableEncoder):
         self.register_buffer("start", torch.zeros(n_features, n_dlvs))
         self.register_buffer("blend", torch.ones(()))
         self.noise_sd: Tensor
-        self.register_buffer("noise_sd", self._by_part(0, _BRANCH_NOISE))
+        self.register_buffer("noise_sd", torch.zeros(sum(self.sizes)))
+        self.noise_sd[n_dlvs:] = _BRANCH_NOISE
 
     @torch.no_grad()
     def start_at(self, start: LinearStart) -> None:
@@ -63,25 +64,23 @@ class DefaultEncoder(StartableEncoder):
         path_noise = _PATH_NOISE * torch.from_numpy(start.fragility) / start.patients**0.5
         self.noise_sd[: self.sizes[0]] = path_noise
         self.noise_sd[self.sizes[0] :] = _branch_noise(start)
+        self.path.start_at(self.start, _PATH_STIFFNESS)
         # A view of low rank has too few components, and the spare rows start near zero.
-        weights = self.wide.weight.T * 1e-3
-        weights[:, : self.sizes[0]] = self.start
-        components = torch.from_numpy(start.components)
-        weights[:, self.sizes[0] : self.sizes[0] + components.shape[1]] = components
-        weights[:, self.sizes[0] :] /= float(start.variances.mean()) ** 0.5
-        self.wide.start_at(weights, self._by_part(_PATH_STIFFNESS, _PROJECTION_STIFFNESS))
+        axes = self.projection.weight.T * 1e-3
+        axes[:, : start.components.shape[1]] = torch.from_numpy(start.components)
+        self.projection.start_at(axes / float(start.variances.mean()) ** 0.5, _PROJECTION_STIFFNESS)
+        # Fewer patients than features cannot improve on the components, and it halves a step.
+        self.projection.requires_grad_(start.patients > len(start.mean))
 
     def forward(self, features: Tensor) -> Tensor:
         # Most views arrive centred, and on a CPU the copy would take a fifth of the step.
         is_centred = self.mean.is_cpu and not self.mean.any()
         centred = self.input_noise(features if is_centred else features - self.mean)
-        linear, projected = self.inner_noise(self.wide(centred), self.noise_sd).split(self.sizes, 1)
+        narrow = torch.cat([self.path(centred), self.projection(centred)], dim=1)
+        linear, projected = self.inner_noise(narrow, self.noise_sd).split(self.sizes, 1)
         hidden = self.first(projected)
         trained = linear + self.last(hidden.add(self.second(hidden), alpha=0.5))
         return trained if self.training else torch.lerp(centred @ self.start, trained, self.blend)
-
-    def _by_part(self, of_path: float, of_projection: float) -> Tensor:
-        return torch.tensor([of_path] * self.sizes[0] + [of_projection] * self.sizes[1])
 
 
 def _branch_noise(start: LinearStart) -> float:

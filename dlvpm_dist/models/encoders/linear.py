@@ -24,7 +24,7 @@ class ScaledLinear(nn.Module):
         self.register_buffer("scale", torch.ones(n_outputs))
 
     @torch.no_grad()
-    def start_at(self, weights: Tensor, stiffness: Tensor | float) -> None:
+    def start_at(self, weights: Tensor, stiffness: float) -> None:
         """weights [inputs, outputs]. Stored weights get `stiffness` as their root mean square."""
         self.scale.copy_(weights.square().mean(0).sqrt().clamp(min=1e-30) / stiffness)
         self.weight.copy_((weights / self.scale).T)
