@@ -21,7 +21,7 @@ def path_matrix(views, edges):
 def peer_model(encoders, paths, n_patients, head, penalty, rate, n_dlvs=5):
     for encoder in encoders:
         encoder.n_inputs = 1
-    penalties = [regularizers.l1_l2(penalty, penalty) for _ in encoders]
+    penalties = [regularizers.l1_l2(penalty, penalty) if penalty else None for _ in encoders]
     model = StructuralModel(
         paths, encoders, penalties, n_patients, n_dlvs, orthogonalization=head, device="cpu"
     )

@@ -187,15 +187,11 @@ def embed(arguments):
             plain(backbone.normalize(batch).contiguous())
 
     contenders = {f"eager timm, batch {n}": lambda n=n: eager(n) for n in (4, 32)}
-    precision = fast.choose_precision(backbone, tiles)
-    exact = fast.Embedder(backbone)(tiles)
-    print(precision)
     for job, size in (("short", 0), ("long", fast.TILES_WORTH_COMPILING)):
         start = time.perf_counter()
-        embedder = fast.Embedder(backbone, precision=precision, expected_tiles=size)
+        embedder = fast.Embedder(backbone, expected_tiles=size)
         embedder(tiles[:1])
         print(f"a {job} job starts in {time.perf_counter() - start:.0f} s")
-        print(f"  its features are {fast.rounding_error(embedder(tiles), exact):.1%} off float32")
         contenders[f"dlvpm, {job} job"] = lambda embedder=embedder: embedder(tiles)
     compare(contenders, len(tiles), "tiles")
 

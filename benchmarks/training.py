@@ -78,7 +78,8 @@ def step(name, make_encoder, batch_size, encoder_penalty, head_penalty, calls):
 
 
 def small():
-    step("quickstart encoders, batch 64", small_encoder, 64, 0, 3e-4, calls=20)
+    step("quickstart encoders, batch 64, no penalties", small_encoder, 64, 0, 0, calls=20)
+    step("the same, with the quickstart's penalty", small_encoder, 64, 0, 3e-4, calls=20)
 
 
 def wide():

@@ -47,10 +47,13 @@ def effective_rank(values):
 
 
 def compare_objectives(options, labels, patients):
-    backbone = Backbone(options.backbone, input_size=options.input_size)
     stored = read_tiles([patients[name][0] for name in labels.index], 20)
     tiles, rows = decode_tiles(stored["image"].to_pylist()), []
     for seed in options.seeds:
+        torch.manual_seed(seed)
+        backbone = Backbone(
+            options.backbone, pretrained=not options.untrained, input_size=options.input_size
+        )
         train = labels.groupby(labels).sample(frac=1 - options.test, random_state=seed).index
         feed = TileFeed({name: patients[name] for name in train}, 20, options.batch_size, seed)
         for method in options.methods:
@@ -106,6 +109,7 @@ def main():
         command.add_argument("--batch-size", type=int, default=64)
         command.add_argument("--epochs", type=int)
     quality.add_argument("--learning-rate", type=float, default=Twins().learning_rate)
+    quality.add_argument("--untrained", action="store_true", help="Start at random weights.")
     quality.add_argument("--test", type=float, default=0.5)
     quality.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     quality.add_argument("--methods", nargs="+", default=["start", *TWINS_OBJECTIVES])

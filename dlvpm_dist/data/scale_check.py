@@ -18,6 +18,7 @@ _SHARE_FAR = 0.3
 _SHARE_IN_TAILS = 0.35
 _FLAT = 0.15
 _NARROW = 0.3
+_BINARY_SLACK = 0.25
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,10 @@ def _usual_range(fitted: Preprocessor) -> tuple[np.ndarray, np.ndarray]:
         lower, upper = fitted.mean - _TAIL_Z * fitted.sd, fitted.mean + _TAIL_Z * fitted.sd
         # An SD says little about the long side of a skewed feature, such as a rare mutation.
         lower, upper = np.where(upper > high, low, lower), np.where(lower < low, high, upper)
-    return np.maximum(lower, low), np.minimum(upper, high)
+    # Every value of a binary feature lies on an edge, which moves if a cohort is z-scored anew.
+    binary = fitted.sd**2 > 0.99 * (fitted.mean - low) * (high - fitted.mean)
+    slack = _BINARY_SLACK * fitted.sd * binary
+    return np.maximum(lower, low) - slack, np.minimum(upper, high) + slack
 
 
 def _sides(values: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:

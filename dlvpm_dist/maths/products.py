@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 # Below this many multiplications, the call costs more than it saves.
-_WORTHWHILE = 2**21
+_WORTHWHILE = 2**22
 _MKL_IS_SLOW = (
     torch.backends.mkldnn.is_available() and "AMD" in torch.cpu.get_capabilities()["cpu_name"]
 )

@@ -3,8 +3,7 @@
 import copy
 import os
 import shutil
-from contextlib import suppress
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import safetensors.torch
@@ -19,8 +18,9 @@ from dlvpm_dist.errors import UserError, import_extra, suggestion
 
 TILES_WORTH_COMPILING = 50_000
 """For one worker. Compiling takes about a minute, which a shorter job does not win back."""
-LARGEST_ROUNDING_ERROR = 0.05
-"""The most that half precision may move features, as a share of their spread between tiles."""
+LARGEST_ROUNDING_ERROR = 0.01
+"""The most that half precision may move features, as a share of their spread between tiles.
+Rounding differs with the last bits of the weights, and so with the number of workers."""
 
 
 class Backbone(nn.Module):
@@ -67,10 +67,12 @@ class Backbone(nn.Module):
 
     def normalize(self, tiles: torch.Tensor) -> torch.Tensor:
         """The network's input. Permuting, without a copy, leaves it channels-last."""
-        images = (tiles.permute(0, 3, 1, 2).float() - self.mean) / self.std
+        images = tiles.permute(0, 3, 1, 2)
         if self.input_size and images.shape[2:] != self.input_size:
-            return functional.interpolate(images, self.input_size, mode="bicubic", antialias=True)
-        return images
+            # Only a CPU can resize bytes, which it does several times faster than floats.
+            images = images if images.is_cpu else images.float()
+            images = functional.interpolate(images, self.input_size, mode="bicubic", antialias=True)
+        return (images.float() - self.mean) / self.std
 
     def forward(self, tiles: torch.Tensor) -> torch.Tensor:
         return self.network(self.normalize(tiles))
@@ -139,35 +141,10 @@ def fold_batch_norms(network: nn.Module, images: torch.Tensor) -> nn.Module:
     return folded if unchanged else copy.deepcopy(network).eval()
 
 
-class Precision(NamedTuple):
-    dtype: torch.dtype
-    exact_stride: int = 0
-    """Stages up to this stride stay in float32. They cause most of the rounding error, while
-    the later, wider stages give most of the gain in speed."""
-
-
-FLOAT32 = Precision(torch.float32)
-
-
-def _convert(network: Any, precision: Precision) -> torch.dtype:
-    """Change a network's precision in place, and return the type that its input must have."""
-    dtype, stride = precision
-    stages = getattr(network, "feature_info", []) if stride else []
-    early = [stage["module"] for stage in stages if stage["reduction"] <= stride]
-    if not early:
-        network.to(dtype)
-        return dtype
-    boundary, modules = network.get_submodule(early[-1]), list(network.modules())
-    boundary.register_forward_hook(lambda _module, _inputs, output: output.to(dtype))
-    for module in modules[modules.index(boundary) + len(list(boundary.modules())) :]:
-        module.to(dtype)
-    return torch.float32
-
-
 class Embedder:
     """Fast inference: uint8 tiles [n, height, width, 3] to float32 features [n, n_features].
 
-    Build one in each worker. `precision` comes from `choose_precision`, and `expected_tiles`
+    Build one in each worker. `half` comes from `bears_half`, and `expected_tiles`
     is this worker's share of the job. The backbone given is left as it was.
     """
 
@@ -176,7 +153,7 @@ class Embedder:
         backbone: Backbone,
         *,
         device: str = "cpu",
-        precision: Precision = FLOAT32,
+        half: bool = False,
         expected_tiles: int = 0,
     ) -> None:
         self.device = torch.device(device)
@@ -186,8 +163,8 @@ class Embedder:
         noise = np.random.default_rng(0).integers(0, 256, (1, 224, 224, 3), np.uint8)
         probe = self.backbone.normalize(torch.from_numpy(noise))
         network: Any = fold_batch_norms(self.backbone.network, probe)
-        self.input_dtype = _convert(network, precision)
-        self.backbone.network = network.to(memory_format=torch.channels_last)
+        self.input_dtype = torch.float16 if half else torch.float32
+        self.backbone.network = network.to(self.input_dtype, memory_format=torch.channels_last)
         self.backbone.to(self.device)
         has_compiler = shutil.which(os.environ.get("CXX", "g++")) is not None
         self.compiled = has_compiler and expected_tiles >= TILES_WORTH_COMPILING
@@ -211,32 +188,11 @@ class Embedder:
         return features
 
 
-def native_half(device: str) -> torch.dtype | None:
-    """The half-precision type that this device runs quickly, if there is one."""
-    if torch.device(device).type == "cuda":
-        return torch.float16
-    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
-
-
-def choose_precision(backbone: Backbone, tiles: np.ndarray, device: str = "cpu") -> Precision:
-    """The most half precision that the device runs natively and these tiles' features bear.
+def bears_half(backbone: Backbone, tiles: np.ndarray, device: str) -> bool:
+    """Whether these tiles' features stay much the same in float16.
 
     Call it once, on a few dozen training tiles, and give the answer to every worker.
     """
-    if (half := native_half(device)) is None:
-        return FLOAT32
-    exact = Embedder(backbone, device=device)(tiles)
-    for stride in (0, 8, 16):
-        precision = Precision(half, stride)
-        # Not every architecture can change its precision part of the way through.
-        with suppress(RuntimeError, AttributeError):
-            rounded = Embedder(backbone, device=device, precision=precision)(tiles)
-            if rounding_error(rounded, exact) < LARGEST_ROUNDING_ERROR:
-                return precision
-    return FLOAT32
-
-
-def rounding_error(rounded: np.ndarray, exact: np.ndarray) -> float:
-    """How far features have moved, relative to their spread between tiles."""
-    spread = float(np.linalg.norm(exact - exact.mean(axis=0)))
-    return float(np.linalg.norm(rounded - exact)) / spread if spread else float("inf")
+    exact, rounded = (Embedder(backbone, device=device, half=half)(tiles) for half in (False, True))
+    spread = np.linalg.norm(exact - exact.mean(axis=0))
+    return bool(np.linalg.norm(rounded - exact) < LARGEST_ROUNDING_ERROR * spread)

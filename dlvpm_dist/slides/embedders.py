@@ -4,11 +4,10 @@ It holds safetensors and JSON only, and needs no download to be used again.
 """
 
 from collections.abc import Mapping
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 import safetensors.torch
-import torch
 from pydantic import BaseModel
 from torch import Tensor
 
@@ -16,8 +15,7 @@ from dlvpm_dist import formats, storage
 from dlvpm_dist.config.histology import Embedding, SourceKind
 from dlvpm_dist.data.preprocessing import Preprocessor
 from dlvpm_dist.errors import UserError
-from dlvpm_dist.models import backbone as backbones
-from dlvpm_dist.models.backbone import FLOAT32, Backbone, Embedder, Precision
+from dlvpm_dist.models.backbone import Backbone, Embedder, bears_half
 from dlvpm_dist.slides.images import decode_tiles
 from dlvpm_dist.slides.patients import Patients
 from dlvpm_dist.slides.shards import choose, read_tiles
@@ -33,8 +31,7 @@ def feature_names(magnification: int | None, count: int) -> list[str]:
 
 class Network(BaseModel, frozen=True):
     file: str
-    dtype: Literal["float32", "float16", "bfloat16"] = "float32"
-    exact_stride: int = 0
+    half: bool = False
 
 
 class Embedders(BaseModel, frozen=True):
@@ -68,26 +65,25 @@ class Embedders(BaseModel, frozen=True):
         return backbone
 
     def embedder(self, magnification: int, device: str, expected_tiles: int) -> Embedder:
-        """In the precision of training, or in float32 on a device that lacks it."""
-        network = self.networks[magnification]
-        precision = Precision(getattr(torch, network.dtype), network.exact_stride)
+        """In the precision of training, but always in float32 on a CPU."""
         return Embedder(
             self.backbone(magnification),
             device=device,
-            precision=precision if precision.dtype == backbones.native_half(device) else FLOAT32,
+            half=self.networks[magnification].half and device != "cpu",
             expected_tiles=expected_tiles,
         )
 
     def with_precision_for(self, training: Patients, device: str) -> Self:
+        if device == "cpu":
+            return self
         records = [record for name in sorted(training) for record in training[name]]
         networks = {}
         for magnification, network in self.networks.items():
             total = sum(record.n_tiles(magnification) for record in records)
             rows = choose(total, _TILES_TO_JUDGE_PRECISION, self.seed)
             tiles = decode_tiles(read_tiles(records, magnification, rows)["image"].to_pylist())
-            dtype, stride = backbones.choose_precision(self.backbone(magnification), tiles, device)
-            chosen = {"dtype": str(dtype).removeprefix("torch."), "exact_stride": stride}
-            networks[magnification] = network.model_copy(update=chosen)
+            half = bears_half(self.backbone(magnification), tiles, device)
+            networks[magnification] = Network(file=network.file, half=half)
         return self.model_copy(update={"networks": networks})
 
     def twins_layers(self, preprocessor: Preprocessor) -> Mapping[str, np.ndarray]:

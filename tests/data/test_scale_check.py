@@ -67,6 +67,14 @@ def test_milder_changes_show_in_a_cohort(new, transform):
     assert judged(NOISE[:200], new[200:], transform)[1]
 
 
+@each_transform
+def test_mutations_may_be_z_scored_in_each_cohort_but_not_in_one_alone(transform):
+    calls = np.random.default_rng(1).random((400, 40)) < 0.15
+    training, new = ((part - part.mean(0)) / part.std(0) for part in (calls[:300], calls[300:]))
+    assert judged(training, new, transform) == (0, None)
+    assert judged(calls[:300], new, transform)[1]
+
+
 def test_logged_values_are_not_logged_again():
     assert judged(COUNTS[:200], COUNTS[200:], "rank_normal", log=True) == (0, None)
     assert judged(COUNTS[:200], LOGGED[200:], "rank_normal", log=True)[0] == 1

@@ -7,7 +7,7 @@ from torch import nn
 
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.models import backbone as module
-from dlvpm_dist.models.backbone import Backbone, Embedder, choose_precision, fold_batch_norms
+from dlvpm_dist.models.backbone import Backbone, Embedder, bears_half, fold_batch_norms
 
 TILES = np.random.default_rng(0).integers(0, 256, (7, 64, 64, 3), np.uint8)
 
@@ -78,20 +78,8 @@ def test_half_precision_is_refused_where_it_would_drown_the_differences():
     backbone = untrained("test_resnet")
     varied = TILES // 4 + np.arange(0, 175, 25, dtype=np.uint8)[:, None, None, None]
     alike = TILES[:1] // 2 + (TILES > 250)
-    fast = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
-    assert choose_precision(backbone, varied).dtype == fast
-    assert choose_precision(backbone, alike) == module.FLOAT32
-
-
-def test_exact_early_stages_lessen_the_rounding_error():
-    backbone = untrained("test_resnet")
-    exact, errors = Embedder(backbone)(TILES), []
-    for stride, first_layer in ((0, torch.bfloat16), (16, torch.float32)):
-        embed = Embedder(backbone, precision=module.Precision(torch.bfloat16, stride))
-        weights = list(embed.backbone.parameters())
-        assert (weights[0].dtype, weights[-1].dtype) == (first_layer, torch.bfloat16)
-        errors.append(module.rounding_error(embed(TILES), exact))
-    assert errors[0] > errors[1] > 0
+    assert bears_half(backbone, varied, "cpu")
+    assert not bears_half(backbone, alike, "cpu")
 
 
 def test_weights_from_a_file(tmp_path):
