@@ -4,7 +4,8 @@
     python benchmarks/twins.py workers FOLDER
 
 `probe` treats each tile as a patient. For each seed it holds out a share of the tiles, trains every
-objective on the rest from one start with one budget, and probes the representation layer.
+objective on the rest from one start with one budget, and probes the representation layer and the
+backbone's features.
 """
 
 import argparse
@@ -65,13 +66,17 @@ def compare_objectives(options, labels, patients):
                 network.load_state_dict(fit_twins(plan, HERE).weights, strict=False)
             seconds = time.process_time() - began
             features = torch.from_numpy(Embedder(network.backbone)(tiles))
-            values = pd.DataFrame(network.representation(features).relu().detach(), labels.index)
-            result = probe(values, labels, train, seed=seed).iloc[0]
-            rank = effective_rank(values.drop(train).to_numpy())
-            rows.append((method, seed, result["balanced_accuracy"], result["auc"], rank, seconds))
+            layers = network.representation(features).relu().detach(), features
+            values = [pd.DataFrame(layer, labels.index) for layer in layers]
+            results = [probe(layer, labels, train, seed=seed).iloc[0] for layer in values]
+            accuracies = [result["balanced_accuracy"] for result in results]
+            rank = effective_rank(values[0].drop(train).to_numpy())
+            rows.append((method, seed, *accuracies, results[0]["auc"], rank, seconds))
             print(*rows[-1], flush=True)
-    table = pd.DataFrame(rows, columns=["method", "seed", "accuracy", "auc", "rank", "seconds"])
-    print(table.drop(columns="seed").groupby("method", sort=False).agg(["mean", "std"]).round(3))
+    columns = ["method", "seed", "accuracy", "of backbone", "auc", "rank", "seconds"]
+    table = pd.DataFrame(rows, columns=columns)
+    summary = table.drop(columns="seed").groupby("method", sort=False).agg(["mean", "std"])
+    print(summary.round(3).to_string())
 
 
 def compare_workers(options, labels, patients):

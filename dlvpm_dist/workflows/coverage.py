@@ -1,6 +1,6 @@
 """How much of what a model uses a new cohort supplies."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -21,6 +21,8 @@ class Coverage:
     weight: float
     """The share of the model's weight that rests on features that were measured."""
     heaviest_absent: list[str]
+    expected: int = 0
+    """For mutation calls: the genes that as many training patients would list, if that is many."""
 
     def __str__(self) -> str:
         return (
@@ -52,12 +54,12 @@ def called_coverage(bundle: Bundle, view: str, listed: np.ndarray, n_samples: in
     if np.mean((fitted.low == 0) & (fitted.mean < 0.5)) < 0.5:
         raise UserError("this file holds mutation calls, and the model was not trained on such.")
     chance = 1 - (1 - fitted.mean.clip(0, 1).astype(np.float64)) ** n_samples
-    weights, share = feature_weights(bundle, view), 1.0
+    weights, share, expected = feature_weights(bundle, view), 1.0, 0
     if chance.sum() >= _FEWEST_FOR_CALLS and (n_samples >= _FEWEST_FOR_CALLS or not listed.any()):
-        share = weights[listed].sum() / (weights @ chance)
+        share, expected = weights[listed].sum() / (weights @ chance), round(chance.sum())
     elif n_samples >= _FEWEST_FOR_CALLS and not listed.any():
         share = 0
-    return _coverage(bundle, view, listed, weights, share)
+    return replace(_coverage(bundle, view, listed, weights, share), expected=expected)
 
 
 def feature_weights(bundle: Bundle, view: str) -> np.ndarray:

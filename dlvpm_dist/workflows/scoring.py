@@ -167,11 +167,11 @@ class _Scorer:
         absent, notes = coverage.features - coverage.found, self.notes
         if self.matrix.absent_is_zero:
             notes.append(f"{absent:,} of the model's {coverage.features:,} genes have no call: 0")
-            if coverage.weight < _COVERAGE_OF_A_PANEL:
+            if coverage.found < _COVERAGE_OF_A_PANEL * coverage.expected:
                 self.cautions.append(
-                    f"the mutated genes carry only {coverage.weight:.0%} of the weight expected of "
-                    "so many samples. If they come from a targeted panel, the rest are wrongly "
-                    "taken as unmutated: give the panel as a matrix of just its genes."
+                    f"{coverage.found:,} of the model's genes are mutated, where so many samples "
+                    f"should show {coverage.expected:,}. If they come from a targeted panel, the "
+                    "rest are wrongly taken as unmutated: give it as a matrix of just its genes."
                 )
         else:
             notes.append(f"Coverage: {coverage}")

@@ -99,8 +99,10 @@ def test_a_sweep_is_a_parent_run_with_a_child_for_each_trial_and_the_refit(lapto
         if run.data.tags.get("mlflow.parentRunId") == parent.info.run_id
     }
     refit = children.pop("refit of the best trial")
-    best = max(children, key=lambda name: children[name].metrics["validation/score"])
-    assert len(children) == 12 and best.startswith("BEST") and refit.params == children[best].params
+    scores = {name: trial.metrics["validation/score"] for name, trial in children.items()}
+    (best,) = (name for name in children if name.startswith("BEST"))
+    assert len(children) == 12 and scores[best] == max(scores.values())
+    assert refit.params == children[best].params
     assert not any(key.startswith("test") for trial in children.values() for key in trial.metrics)
     assert parent.data.metrics["test/score"] == refit.metrics["test/score"]
 

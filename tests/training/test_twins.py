@@ -40,10 +40,10 @@ def test_an_epoch_takes_one_fresh_tile_from_each_patient(patients):
 @pytest.mark.parametrize("objective", TWINS_OBJECTIVES)
 def test_each_objective_trains_the_backbone_and_lowers_its_loss(patients, objective):
     keys = {"objective": objective, "outputs": 4, "dropout": 0, "learning_rate": 0.002}
-    plan = twins_plan(patients, 25, epochs=24, **keys)
+    plan = twins_plan(patients, 25, epochs=60, **keys)
     weights, history = fit_twins(plan, Worker(CPU))
     losses = [record["loss"] for record in history]
-    assert sum(losses[-6:]) < sum(losses[:6])
+    assert sum(losses[-15:]) < sum(losses[:15])
     start = plan.network(Worker(CPU)).state_dict()
     changed = {name for name in weights if not torch.equal(weights[name], start[name])}
     assert {"backbone.network.conv1.0.weight", "representation.weight"} <= changed

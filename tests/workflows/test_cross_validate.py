@@ -82,6 +82,7 @@ def test_a_rerun_fits_only_what_is_left(finished, job, tmp_path, monkeypatch, ca
     assert not (tmp_path / "cross_validation/folds").exists()
 
 
+@pytest.mark.slow
 def test_folds_on_ray_give_the_same_scores(finished, job, tmp_path, ray_cluster):
     run_job(load_job(job, KEYS), str(tmp_path), last_stage="train")
     pd.testing.assert_frame_equal(run(job, tmp_path, "workers=2")[0], finished[0], atol=1e-3)

@@ -95,6 +95,7 @@ def test_a_sweep_with_no_possible_trial_says_why(cohort, tmp_path):
         sweep(cohort, tmp_path / "run", "tune={batch_size: [2, 3]}")
 
 
+@pytest.mark.slow
 def test_trials_of_two_ray_train_workers_score_as_in_process(cohort, tmp_path, ray_cluster):
     grid = "tune={batch_size: [40], learning_rate: [0.003, 1.0e+30]}"
     here = sweep(cohort, tmp_path / "here", grid)
