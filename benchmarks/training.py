@@ -1,22 +1,25 @@
 """Training speed beside deep-lvpm, at equal threads, on its TCGA lung sample.
 
-python benchmarks/training.py [small] [wide] [head] [tutorial] [ray]
+python benchmarks/training.py [small] [wide] [head] [tutorial] [mofa] [ray]
 """
 
 import statistics
-import sys
 import tempfile
 import time
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
 from deep_lvpm.layers.FactorLayer import FactorLayer
 from deep_lvpm.tutorial.tcga_quickstart import _build_encoder as small_encoder
+from measuring import reference_data, run_parts, timed
 from peer import HEADS, path_matrix, peer_model, run_tutorial, tutorial_encoder
 
 from dlvpm_dist import DLVPM
+from dlvpm_dist.baselines import classical
 from dlvpm_dist.config.job import FitSettings
+from dlvpm_dist.config.loading import load_job
 from dlvpm_dist.data.splits import Division
 from dlvpm_dist.data.stored_cohort import save_cohort
 from dlvpm_dist.examples.lung import lung_views
@@ -30,7 +33,7 @@ from dlvpm_dist.readers import read_cohort
 from dlvpm_dist.training.loop import Loop
 from dlvpm_dist.training.plan import plan_fit
 from dlvpm_dist.workflows.compute import Compute
-from dlvpm_dist.workflows.prepare import prepare_division
+from dlvpm_dist.workflows.prepare import prepare_division, read_and_divide
 from dlvpm_dist.workflows.train import fit_on
 
 VIEWS, TEST = lung_views()
@@ -120,6 +123,23 @@ def tutorial():
     )
 
 
+def mofa():
+    """The breast job's four views, once prepared. Both get the same training patients."""
+    files = {view: f"{view}.tsv.gz" for view in ("rna", "methylation", "mirna")}
+    files |= {"snv": "mutations.maf.gz", "clinical": "clinical.tsv"}
+    changes = {
+        f"{'' if key == 'clinical' else 'views.'}{key}.path": str(
+            reference_data("tcga_brca_769", file)
+        )
+        for key, file in files.items()
+    }
+    job = load_job(str(Path(__file__).parents[1] / "jobs/breast.yaml"), changes)
+    cohort = prepare_division(*read_and_divide(job), job)
+    ours = timed(lambda: fit_on(Compute(0, "cpu"), plan_fit(job, cohort)))[0]
+    theirs = timed(classical.mofa, cohort, job)[0]
+    print(f"Breast cohort: ours {ours:.1f} s; MOFA+ {theirs:.1f} s; {theirs / ours:.1f}x")
+
+
 def ray():
     """From the moment the worker starts: reading its shards, 300 epochs, calibration, scores."""
     settings, cohort = lung(train={"epochs": 300})
@@ -139,7 +159,4 @@ def ray():
 
 
 if __name__ == "__main__":
-    print(f"{torch.get_num_threads()} threads")
-    parts = {part.__name__: part for part in (small, wide, head, tutorial, ray)}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    run_parts(small, wide, head, tutorial, mofa, ray)

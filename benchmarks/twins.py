@@ -118,7 +118,7 @@ def main():
     quality.add_argument("--test", type=float, default=0.5)
     quality.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     quality.add_argument("--methods", nargs="+", default=["start", *TWINS_OBJECTIVES])
-    quality.set_defaults(run=compare_objectives, input_size=64, epochs=12)
+    quality.set_defaults(run=compare_objectives, input_size=64, epochs=14)
     speed.set_defaults(run=compare_workers, epochs=4)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

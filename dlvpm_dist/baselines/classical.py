@@ -14,6 +14,7 @@ from dlvpm_dist.baselines.problem import (
     Scorer,
     headline,
     path_matrix,
+    projection_scorer,
     scores_of,
     stacked_scores,
     training_rows,
@@ -32,13 +33,7 @@ def ridge_scorer(rows: Rows, settings: Settings, penalty: float | None = None) -
     """Without a penalty, views choose their own and weigh their features, by leave-one-out."""
     model = settings.model.model_copy(update={"shrinkage": penalty})
     starts = linear_starts(rows, settings.model_copy(update={"model": model}), len(rows))
-
-    def projected(some: Rows) -> Rows:
-        views = [values @ start.weights for values, start in zip(some.views, starts, strict=True)]
-        return Rows(some.index, views, some.present, some.confounds)
-
-    effects = ConfoundEffects.of(projected(rows))
-    return lambda some: effects.removed_from(projected(some)).views
+    return projection_scorer(rows, [start.weights for start in starts])
 
 
 def linear(cohort: Cohort, settings: Settings) -> Fitted:

@@ -47,6 +47,17 @@ def _design(rows: Rows) -> np.ndarray:
     return np.hstack([np.ones((len(rows), 1), np.float32), rows.confounds])
 
 
+def projection_scorer(training: Rows, weights: Sequence[np.ndarray]) -> Scorer:
+    """Each view times its weights [features, dlvs], less the confounds' effect in `training`."""
+
+    def projected(rows: Rows) -> Rows:
+        views = [values @ own for values, own in zip(rows.views, weights, strict=True)]
+        return Rows(rows.index, views, rows.present, rows.confounds)
+
+    effects = ConfoundEffects.of(projected(training))
+    return lambda rows: effects.removed_from(projected(rows)).views
+
+
 def training_rows(cohort: Cohort) -> Rows:
     """For methods that hold their data: all training patients, or a bounded random sample."""
     layout = cohort.layout

@@ -53,14 +53,20 @@ class _Spectrum:
     def __init__(self, values: Tensor) -> None:
         self.values = values
         wide = values.shape[1] >= len(values)
-        gram = linear(values, values) if wide else values.double().T @ values.double()
+        exact = values if wide else values.double()
+        gram = linear(values, values) if wide else exact.T @ exact
         squares, vectors = torch.linalg.eigh(gram.double())
         # Below this, a direction is rounding error in the float32 data or product.
         kept = squares > squares[-1] * (1e-6 if wide else 1e-11) + 1e-20
         self.squares, vectors = squares[kept].flip(0), vectors[:, kept].flip(1)
-        self.left = vectors if wide else values.double() @ (vectors * self.squares.rsqrt())
-        self.unit = float(self.squares.sum()) / len(values)
+        self.to_left = None if wide else vectors * self.squares.rsqrt()
+        left = vectors if self.to_left is None else exact @ self.to_left
+        self.left = left.float().contiguous()
         self.left_squared = self.left.square()
+        self.unit = float(self.squares.sum()) / len(values)
+
+    def coordinates(self, columns: Tensor) -> Tensor:
+        return _thin_product(self.left.T, columns)
 
     def kept_share(self, penalty: float | Tensor) -> Tensor:
         """[rank, penalties]: how much of each direction survives the ridge."""
@@ -69,8 +75,11 @@ class _Spectrum:
 
     def weights_for(self, coordinates: Tensor) -> Tensor:
         """The weights whose scores are `left @ coordinates`."""
-        dual = self.left @ (coordinates / self.squares[: len(coordinates), None])
-        return self.values.double().T @ dual
+        if self.to_left is not None:
+            return self.to_left[:, : len(coordinates)] @ coordinates
+        size = len(coordinates)
+        dual = _thin_product(self.left[:, :size], coordinates / self.squares[:size, None])
+        return _thin_product(self.values.T, dual)
 
 
 class _View:
@@ -98,18 +107,21 @@ class _View:
         self.target = _orthonormal(self.cleared(neighbours[self.rows]))
 
     def fitted(self) -> Tensor:
-        left = self.spectrum.left
-        return left @ (self.spectrum.kept_share(self.penalty) * (left.T @ self.target))
+        return _thin_product(self.spectrum.left, self._ridge_coordinates())
+
+    def _ridge_coordinates(self) -> Tensor:
+        return self.spectrum.kept_share(self.penalty) * self.spectrum.coordinates(self.target)
 
     def left_out(self, penalties: Sequence[float]) -> Tensor:
         """[penalties, rows, dlvs]: each row's score from a fit to the other rows."""
-        left = self.spectrum.left
-        shares = self.spectrum.kept_share(torch.tensor(penalties, dtype=torch.float64))
-        coordinates = shares[:, :, None] * (left.T @ self.target)[:, None]
-        fits = (left @ coordinates.flatten(1)).unflatten(1, (len(penalties), -1)).transpose(0, 1)
-        slack = (
-            (1 - self.leverage - self.spectrum.left_squared @ shares).clamp(min=1e-6).T[..., None]
+        spectrum = self.spectrum
+        shares = spectrum.kept_share(torch.tensor(penalties, dtype=torch.float64))
+        coordinates = shares[:, :, None] * spectrum.coordinates(self.target)[:, None]
+        fits = _thin_product(spectrum.left, coordinates.flatten(1)).unflatten(
+            1, (len(penalties), -1)
         )
+        slack = 1 - self.leverage - _thin_product(spectrum.left_squared, shares)
+        fits, slack = fits.transpose(0, 1), slack.clamp(min=1e-6).T[..., None]
         return self.target / (1 - self.leverage) - (self.target - fits) / slack
 
     def choose_penalty(self) -> None:
@@ -123,7 +135,8 @@ class _View:
 
     def reweigh(self) -> None:
         values = self.plain.values
-        correlations = values.T @ self.target.float() / values.norm(dim=0).clamp(min=1e-20)[:, None]
+        lengths = values.square().sum(0).sqrt().clamp(min=1e-20)
+        correlations = _thin_product(values.T, self.target).float() / lengths[:, None]
         # Each DLV has an equal say, or the strongest would silence the others' features.
         squares = correlations.square()
         relevance = (squares / squares.mean(0).clamp(min=1e-30)).mean(1)
@@ -131,11 +144,10 @@ class _View:
         self.spectrum = _Spectrum(values * self.scale)
 
     def solution(self) -> LinearStart:
-        spectrum, root_n = self.spectrum, len(self.rows) ** 0.5
-        coordinates = spectrum.kept_share(self.penalty) * (spectrum.left.T @ self.target)
-        weights = spectrum.weights_for(_orthonormal(coordinates)) * self.scale[:, None] * root_n
+        coordinates, root_n = _orthonormal(self._ridge_coordinates()), len(self.rows) ** 0.5
+        weights = self.spectrum.weights_for(coordinates) * self.scale[:, None] * root_n
         squares = self.plain.squares[:MOST_COMPONENTS]
-        axes = self.plain.values.T @ (self.plain.left[:, : len(squares)] * squares.rsqrt()).float()
+        axes = self.plain.weights_for(squares.sqrt().diag()).float()
         return LinearStart(
             mean=self.mean.numpy(),
             weights=weights.float().numpy(),
@@ -228,7 +240,7 @@ class _Solver:
         for _ in range(200):
             before = self.scores.clone()
             self._sweep(leave_out=False)
-            if (self.scores - before).square().mean() < 1e-12:
+            if (self.scores - before).square().mean() < 1e-11:
                 return
 
     def cross_validate(self) -> None:
@@ -251,6 +263,11 @@ class _Solver:
         signs = torch.where(self.scores.mean(0).pow(3).sum(0) < 0, -1, 1)
         for view in self.views:
             view.target = view.target * signs
+
+
+def _thin_product(matrix: Tensor, columns: Tensor) -> Tensor:
+    """`matrix @ columns`, for a large float32 matrix. Turned round, it is several times quicker."""
+    return linear(columns.T.float(), matrix).T.double()
 
 
 def _orthonormal(columns: Tensor) -> Tensor:

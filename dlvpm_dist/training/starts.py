@@ -30,8 +30,6 @@ def require_rank(sample: Rows, settings: Settings) -> None:
 def select_features(settings: Settings, sample: Rows) -> dict[str, np.ndarray]:
     """For views with `sparsity`: the columns left by recursive elimination of weak weights."""
     sparsity = [view.sparsity for view in settings.views.values()]
-    if not any(sparsity):
-        return {}
     kept = [np.arange(view.shape[1]) for view in sample.views]
     for turn in range(1, _ELIMINATION_ROUNDS + 1):
         views = [view.take(columns, 1) for view, columns in zip(sample.views, kept, strict=True)]

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from dlvpm_dist import __version__, storage
-from dlvpm_dist.baselines.deep import DeepFit
 from dlvpm_dist.baselines.problem import ConfoundEffects, Fitted
 from dlvpm_dist.config.analyses import METHODS, Compare, method_title
 from dlvpm_dist.data.score_table import frames_by_view, read_parquet, score_table, write_parquet
@@ -94,6 +93,8 @@ def _fit(
     cohort, started = run.cohort, time.perf_counter()
     if not isinstance(fitter, type):
         return fitter(cohort, run.job), time.perf_counter() - started
+    from dlvpm_dist.baselines.deep import DeepFit
+
     inner = cohort.sample[cohort.sample.index < cohort.layout.n_inner]
     effects = ConfoundEffects.of(cohort.sample), ConfoundEffects.of(inner)
     # Ray's workers read their own shards.

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from dlvpm_dist import storage
 from dlvpm_dist.data.pieces import Task, run_in_turn
-from dlvpm_dist.training.loop import choose_device
-from dlvpm_dist.training.worker import Record, Worker
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Importing torch would take most of the time of a command that trains nothing.
+    import torch
+
     from dlvpm_dist.runtime.cluster import Cluster
+    from dlvpm_dist.training.worker import Record, Worker
 
 T = TypeVar("T")
 
@@ -44,7 +45,7 @@ class Compute(ExitStack):
     @cached_property
     def use_gpu(self) -> bool:
         if not self.workers or self.cluster.embedded:
-            return choose_device(self.device).type == "cuda"
+            return self._own_device().type == "cuda"
         from dlvpm_dist.runtime.preflight import capacity
 
         return self.device == "cuda" or (self.device == "auto" and capacity()["GPU"] > 0)
@@ -57,7 +58,7 @@ class Compute(ExitStack):
             check_resources(max(workers, self.workers), self.use_gpu)
             check_output(folder)
         elif self.device == "cuda":
-            choose_device(self.device)
+            self._own_device()
 
     def check_inputs(self, locations: Sequence[str]) -> None:
         """For files that tasks will read where they run."""
@@ -75,12 +76,19 @@ class Compute(ExitStack):
         self.cluster  # noqa: B018 (starts Ray)
         return run_on_ray(tasks)
 
-    def train(self, function: Callable[[Worker], T], on_record: Callable[[Record], None]) -> T:
+    def train(self, function: Callable[["Worker"], T], on_record: Callable[["Record"], None]) -> T:
         """Call a picklable function on every training worker, and return the first's result."""
         if not self.workers:
-            return function(Worker(choose_device(self.device), emit=on_record))
+            from dlvpm_dist.training.worker import Worker
+
+            return function(Worker(self._own_device(), emit=on_record))
         from dlvpm_dist.runtime.train import train_on_ray
 
         return train_on_ray(
             function, on_record, self.cluster, self.workers, self.use_gpu, self.scratch
         )
+
+    def _own_device(self) -> "torch.device":
+        from dlvpm_dist.training.loop import choose_device
+
+        return choose_device(self.device)

@@ -25,8 +25,7 @@ if TYPE_CHECKING:
 def embed(session: Session) -> None:
     for name, view in session.job.histology.items():
         (_average_ready_features if view.features else _embed_tiles)(session, name)
-    if session.job.histology:
-        session.job = session.job.embedded_in(session.run.folder)
+    session.job = session.job.embedded_in(session.run.folder)
 
 
 def embed_new_cohort(

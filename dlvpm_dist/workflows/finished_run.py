@@ -24,6 +24,7 @@ from dlvpm_dist.workflows.run_folder import RunFolder
 from dlvpm_dist.workflows.session import Session
 
 OURS = "dlvpm"
+LINEAR_START = "linear_start.safetensors"
 OUT_OF_FOLD = "cross_validation/scores.parquet"
 
 

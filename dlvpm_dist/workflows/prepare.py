@@ -3,17 +3,19 @@
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from dlvpm_dist import formats, storage
 from dlvpm_dist.config.job import Job, Settings
 from dlvpm_dist.data.cohort import Cohort
 from dlvpm_dist.data.matrix import Matrix, RawCohort
 from dlvpm_dist.data.pieces import Runner, run_in_turn
 from dlvpm_dist.data.preparation import MOST_BYTES_HELD, prepare_cohort
+from dlvpm_dist.data.rows import Rows
 from dlvpm_dist.data.splits import Division, divide
 from dlvpm_dist.data.stored_cohort import load_cohort, save_cohort
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.readers import read_cohort, read_ids
-from dlvpm_dist.training.starts import select_features
 from dlvpm_dist.workflows.histology_inputs import (
     SPLIT,
     embedded_views,
@@ -93,5 +95,12 @@ def prepare_division(
     runner: Runner = run_in_turn,
 ) -> Cohort:
     """Without a folder, the cohort is held in memory whatever its size."""
-    selector = partial(select_features, settings)
-    return prepare_cohort(raw, division, settings, selector, folder, runner)
+    return prepare_cohort(raw, division, settings, partial(_selected, settings), folder, runner)
+
+
+def _selected(settings: Settings, sample: Rows) -> dict[str, np.ndarray]:
+    if not any(view.sparsity for view in settings.views.values()):
+        return {}
+    from dlvpm_dist.training.starts import select_features
+
+    return select_features(settings, sample)

@@ -26,6 +26,7 @@ STAGES = (
     "analyze",
     "report",
 )
+_ONLY_FOR_SLIDES = ("tile", "pretrain", "embed")
 
 
 def run(
@@ -43,7 +44,8 @@ def run_job(job: Job, folder: str, overwrite: bool = False, last_stage: str | No
     """Run the job's stages: all of them, or those up to `last_stage`."""
     with open_session(job, folder, overwrite) as session:
         for name in STAGES:
-            pkgutil.resolve_name(f"{__package__}.{name}:{name}")(session)
+            if job.histology or name not in _ONLY_FOR_SLIDES:
+                pkgutil.resolve_name(f"{__package__}.{name}:{name}")(session)
             if name == "prepare":
                 session.keep_job()
                 if last_stage is None:

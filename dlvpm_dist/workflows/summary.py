@@ -4,18 +4,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import safetensors.numpy
 
 from dlvpm_dist import __version__, storage
 from dlvpm_dist.analysis.held_out import Estimate, confound_leakage, edge_correlations
 from dlvpm_dist.analysis.scores import Scores
-from dlvpm_dist.baselines.classical import ridge_scorer
-from dlvpm_dist.baselines.problem import scores_of
+from dlvpm_dist.baselines.problem import Scorer, projection_scorer, scores_of
 from dlvpm_dist.config.edges import Edge
 from dlvpm_dist.data.score_table import dlv_names, read_parquet
 from dlvpm_dist.report.table_files import write_table
 from dlvpm_dist.workflows.analyses import Tables
 from dlvpm_dist.workflows.fingerprints import fingerprint
-from dlvpm_dist.workflows.finished_run import FinishedRun
+from dlvpm_dist.workflows.finished_run import LINEAR_START, FinishedRun
 
 _MOST_PATIENTS_FOR_LEAKAGE = 5000
 _MOST_INFLUENCES = 2**26
@@ -42,7 +42,7 @@ def _agreement(run: FinishedRun) -> Tables:
     cohort, views, tested = run.cohort, run.views(), run.metrics["test"]["edges"]
     test = range(cohort.layout.n_training, cohort.layout.n_patients)
     ours = _stacked(run.scores("test"), views, cohort.patients[test.start :])
-    linear = scores_of(ridge_scorer(cohort.sample, run.job), cohort, test)
+    linear = scores_of(_linear_baseline(run), cohort, test)
     edges = [Edge(edge["views"][0], edge["views"][1], edge["weight"]) for edge in tested]
     weights, dlvs = [edge.weight for edge in edges], dlv_names(ours.shape[2])
     stride = -(-len(test) * len(edges) * len(dlvs) // _MOST_INFLUENCES)
@@ -73,6 +73,15 @@ def _agreement(run: FinishedRun) -> Tables:
             **_columns(plain, linear_plain.value)
         ),
     }
+
+
+def _linear_baseline(run: FinishedRun) -> Scorer:
+    if run.has(LINEAR_START):
+        weights = safetensors.numpy.load(storage.read_bytes(run.location(LINEAR_START)))
+        return projection_scorer(run.cohort.sample, [weights[view] for view in run.views()])
+    from dlvpm_dist.baselines.classical import ridge_scorer
+
+    return ridge_scorer(run.cohort.sample, run.job)
 
 
 def _columns(estimate: Estimate, linear: np.ndarray) -> dict[str, Any]:

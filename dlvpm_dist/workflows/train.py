@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import pandas as pd
+import safetensors.numpy
 
 from dlvpm_dist import storage
 from dlvpm_dist.bundle import Bundle
@@ -20,6 +21,7 @@ from dlvpm_dist.training.plan import Plan, plan_fit
 from dlvpm_dist.training.worker import Record
 from dlvpm_dist.tuning.space import job_with
 from dlvpm_dist.workflows.compute import Compute
+from dlvpm_dist.workflows.finished_run import LINEAR_START
 from dlvpm_dist.workflows.histology_inputs import keep_embedders
 from dlvpm_dist.workflows.session import Session
 from dlvpm_dist.workflows.terminal import epoch_progress, say, show_metrics
@@ -82,7 +84,9 @@ def _train(session: Session) -> None:
     planning_seconds = time.perf_counter() - started
     location = run.location(".checkpoints", "path_model.safetensors")
     checkpoint = Checkpoint(location, session.model_key, job.train.checkpoint_seconds)
-    with run.stage("train", session.model_key, _OUTPUTS, made_from=["prepare", "tune"]):
+    start_is_baseline = plan.starts and job.model.shrinkage is None
+    outputs = [*_OUTPUTS, LINEAR_START] if start_is_baseline else _OUTPUTS
+    with run.stage("train", session.model_key, outputs, made_from=["prepare", "tune"]):
         if checkpoint.load():
             say("Resuming from the last checkpoint.")
         logged: set[tuple[Any, ...]] = set()
@@ -100,6 +104,10 @@ def _train(session: Session) -> None:
         metrics["fit_seconds"] = planning_seconds + result.seconds
         keep_embedders(job, run.location("model"))
         Bundle.of(plan, result.weights, cohort, job.without_files()).save(run.location("model"))
+        if plan.starts and start_is_baseline:  # The report need not solve it again.
+            weights = (start.weights.copy("C") for start in plan.starts)
+            content = safetensors.numpy.save(dict(zip(cohort.views, weights, strict=True)))
+            storage.write_bytes(run.location(LINEAR_START), content)
         write_parquet(run.location("scores.parquet"), _scores(result, cohort))
         storage.write_json(run.location("history.json"), result.history)
         storage.write_json(run.location("metrics.json"), metrics)
