@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from measuring import dlvpm, run_parts, timed
+from measuring import run_parts, timed, watched_dlvpm
 from scipy import sparse as sp
 from sklearn.preprocessing import QuantileTransformer
 
@@ -34,7 +34,9 @@ def streaming():
                 changes = [
                     f"--set={key}" for key in (f"cohort.streaming={streams}", "mlflow=false", *keys)
                 ]
-                seconds, peaks = dlvpm("train", job, "--out", out, "--workers", workers, *changes)
+                seconds, peaks = watched_dlvpm(
+                    "train", job, "--out", out, "--workers", workers, *changes
+                )
                 return (
                     seconds,
                     peaks,
@@ -88,7 +90,9 @@ def sparse():
         DLVPM(n_dlvs=3, epochs=1).fit(views).save(f"{folder}/model")
         AnnData(counts, var=pd.DataFrame(index=views["rna"].columns)).write_h5ad(f"{folder}/x.h5ad")
         view = f"rna={folder}/x.h5ad"
-        seconds, peaks = dlvpm("apply", f"{folder}/model", "--view", view, "--out", f"{folder}/out")
+        seconds, peaks = watched_dlvpm(
+            "apply", f"{folder}/model", "--view", view, "--out", f"{folder}/out"
+        )
     print(f"Scoring a sparse h5ad: {seconds:.0f} s, at most {peaks['driver']:.2f} GB")
 
 

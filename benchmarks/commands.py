@@ -28,12 +28,12 @@ def time_commands(name, samples=600, features=2000, views=2, dlvs=5):
         }
         if dlvs > 50:  # A Cox model of so many terms needs more events than the test patients have.
             del commands["survival"]
-        times = (f"{command} {dlvpm(command, *rest)[0]:.1f}" for command, rest in commands.items())
+        times = (f"{command} {dlvpm(command, *rest):.1f}" for command, rest in commands.items())
         print(f"{name}, in seconds: {', '.join(times)}")
 
 
 def usual():
-    print(f"--help: {dlvpm('--help')[0]:.2f} s")
+    print(f"--help: {dlvpm('--help'):.2f} s")
     time_commands("600 patients, 2 views of 2,000 features, 5 DLVs")
 
 

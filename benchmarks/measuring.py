@@ -27,10 +27,18 @@ def timed(work, *arguments, **options):
 
 
 def dlvpm(*arguments):
+    """Seconds for the whole command."""
+    return timed(subprocess.run, _command(arguments), stdout=subprocess.DEVNULL, check=True)[0]
+
+
+def _command(arguments):
+    return [sys.executable, "-m", "dlvpm_dist", *map(str, arguments)]
+
+
+def watched_dlvpm(*arguments):
     """Seconds for the whole command, and the peak resident gigabytes of its processes, by name."""
     started, peaks = time.perf_counter(), defaultdict(float)
-    command = [sys.executable, "-m", "dlvpm_dist", *map(str, arguments)]
-    driver = psutil.Popen(command, stdout=subprocess.DEVNULL)
+    driver = psutil.Popen(_command(arguments), stdout=subprocess.DEVNULL)
     while True:
         with suppress(psutil.Error):
             for process in [driver, *driver.children(recursive=True)]:

@@ -67,7 +67,7 @@ def grid():
         )
         for asha in (False, True):
             out = Path(folder, f"asha {asha}")
-            seconds = dlvpm("tune", job, "--out", out, "--workers", 1, f"--set=tune.asha={asha}")[0]
+            seconds = dlvpm("tune", job, "--out", out, "--workers", 1, f"--set=tune.asha={asha}")
             score = json.loads((out / "metrics.json").read_text())["test"]["score"]
             name = "Ours with ASHA" if asha else "Ours"
             print(f"{name}: {seconds:.0f} s, {theirs / seconds:.1f}x; test score {score:.4f}")

@@ -6,6 +6,7 @@ python benchmarks/training.py [small] [wide] [head] [tutorial] [mofa] [ray]
 import statistics
 import tempfile
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -30,6 +31,7 @@ from dlvpm_dist.maths.products import linear
 from dlvpm_dist.maths.reducer import Reducer
 from dlvpm_dist.models.batch import Batch
 from dlvpm_dist.readers import read_cohort
+from dlvpm_dist.training.fit import fit
 from dlvpm_dist.training.loop import Loop
 from dlvpm_dist.training.plan import plan_fit
 from dlvpm_dist.workflows.compute import Compute
@@ -140,21 +142,34 @@ def mofa():
     print(f"Breast cohort: ours {ours:.1f} s; MOFA+ {theirs:.1f} s; {theirs / ours:.1f}x")
 
 
-def ray():
-    """From the moment the worker starts: reading its shards, 300 epochs, calibration, scores."""
+def fit_seconds(plan, worker):
+    """From the start of the first epoch to the scores, and with the reading of the shards."""
+    ends = []
+
+    def emit(record):
+        ends.append(time.perf_counter())
+        worker.emit(record)
+
+    result = fit(plan, worker._replace(emit=emit))
+    return time.perf_counter() - ends[0] + result.history[0]["seconds"], result.seconds
+
+
+def ray(rounds=3):
     settings, cohort = lung(train={"epochs": 300})
     with tempfile.TemporaryDirectory() as folder:
         plan = plan_fit(settings, save_cohort(cohort, folder))
-        seconds = []
-        for workers in (0, 1):
+        work = partial(fit_seconds, replace(plan, shards=replace(plan.shards, held=None)))
+
+        def seconds(workers):
             with Compute(workers, "cpu") as compute:
-                started = time.perf_counter()
-                result = fit_on(compute, plan)
-                seconds.append((result.seconds, time.perf_counter() - started))
-    (here, _), (there, with_start) = seconds
+                return compute.train(work, lambda record: None)
+
+        times = [[timed(seconds, workers) for workers in (0, 1)] for _ in range(rounds)]
+    here, there = np.median([[(*own, whole) for whole, own in pair] for pair in times], axis=0)
     print(
-        f"300 epochs: in process {here:.1f} s; one Ray worker {there:.1f} s, {there / here:.2f}x "
-        f"({with_start:.1f} s with Ray's start)"
+        f"300 epochs: in process {here[0]:.1f} s; one Ray worker {there[0]:.1f} s, "
+        f"{there[0] / here[0]:.2f}x ({there[1]:.1f} s with Ray Data's start, "
+        f"{there[2]:.1f} s with all of Ray's)"
     )
 
 

@@ -3,6 +3,7 @@
 import os
 import sys
 from typing import Annotated
+from urllib.parse import quote, urlencode
 
 import typer
 
@@ -10,6 +11,7 @@ from dlvpm_dist.cli.options import RunFolder
 from dlvpm_dist.errors import UserError
 
 app = typer.Typer()
+_SCORE = "metrics.`validation/score`"
 
 
 @app.command()
@@ -22,16 +24,13 @@ def ui(folder: RunFolder, port: Annotated[int, typer.Option(help="The port.")] =
             f"{folder} has no mlflow.db. Give the folder of a local run; "
             "a run made with MLFLOW_TRACKING_URI set is on that server instead."
         )
-    print(f"Open http://127.0.0.1:{port} in a browser. Ctrl-C stops the dashboard.", flush=True)
+    view = {"workflowType": "machine_learning"}
+    if os.path.isdir(os.path.join(folder, "tuning")):
+        # A filter also brings the trials out from under their parent.
+        view |= {"searchFilter": f"{_SCORE} > -1", "orderByKey": _SCORE}
+    page = f"http://127.0.0.1:{port}/#/experiments/1/runs?{urlencode(view, quote_via=quote)}"
+    print(f"Open {page}\nCtrl-C stops the dashboard.", flush=True)
     command = ["-m", "mlflow", "server", "--backend-store-uri", embedded_store(folder)]
-    command += [
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-        "--no-serve-artifacts",
-    ]
+    command += f"--host 127.0.0.1 --port {port} --workers 1 --no-serve-artifacts".split()
     environment = {**OFFLINE, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", **os.environ}
     os.execve(sys.executable, [sys.executable, *command], environment)

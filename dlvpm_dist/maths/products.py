@@ -11,6 +11,8 @@ from torch import Tensor, nn
 
 # Below this many multiplications, the call costs more than it saves.
 _WORTHWHILE = 2**22
+# MKL takes as long for fewer outputs as for this many.
+_THIN = 16
 _MKL_IS_SLOW = (
     torch.backends.mkldnn.is_available() and "AMD" in torch.cpu.get_capabilities()["cpu_name"]
 )
@@ -22,7 +24,7 @@ def _suits_onednn(rows: Tensor, weight: Tensor) -> bool:
         and rows.is_cpu
         and rows.dim() == 2
         and rows.dtype == weight.dtype == torch.float32
-        and len(rows) * weight.numel() >= _WORTHWHILE
+        and rows.numel() * max(len(weight), _THIN) >= _WORTHWHILE
         and not torch.is_autocast_enabled("cpu")
     )
 

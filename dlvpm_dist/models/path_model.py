@@ -87,7 +87,7 @@ class PathModel(Objective):
         windows = windows_for(batch.places, self.seed, step or 0) if noisy else batch.places
         outputs = []
         for i, (encoder, features) in enumerate(zip(self.encoders, batch.views, strict=True)):
-            if batch.present is None:
+            if batch.present is None or batch.present[:, i].all():
                 self.noises[i].start_step(windows)
                 outputs.append(encoder(features))
             else:

@@ -5,6 +5,7 @@ for the progress bar and MLflow take this way instead.
 """
 
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -13,7 +14,8 @@ from typing import Any, Self
 import ray
 from ray import cloudpickle
 
-_POLL_SECONDS = 0.2
+# Each exchange takes a core from training for some milliseconds.
+_POLL_SECONDS = 0.5
 
 
 class Mailbox:
@@ -58,8 +60,9 @@ class Mailbox:
             finished = ended.done()
             for letter in ray.get(self.letters.take.remote()):
                 kind, content = cloudpickle.loads(letter)
-                if kind == "record":
-                    self.on_record(content)
+                if kind == "records":
+                    for record in content:
+                        self.on_record(record)
                 elif kind == "outcome":
                     outcomes.append(content)
             # After one worker's error the others may wait for it for ever.
@@ -82,6 +85,8 @@ class Sender:
 
     def __init__(self, letters: Any) -> None:
         self.letters, self._receipt = letters, None
+        self._unsent: list[Any] = []
+        self._sent_at = -_POLL_SECONDS
 
     def has_reader(self) -> bool:
         try:
@@ -91,11 +96,18 @@ class Sender:
         return True
 
     def record(self, record: Any) -> None:
+        self._unsent.append(record)
+        if time.monotonic() - self._sent_at >= _POLL_SECONDS:
+            self._send_records()
+
+    def _send_records(self) -> None:
         if self._receipt is not None:
             ray.get(self._receipt)
-        self._receipt = self.letters.add.remote(cloudpickle.dumps(("record", record)))
+        self._receipt = self.letters.add.remote(cloudpickle.dumps(("records", self._unsent)))
+        self._unsent, self._sent_at = [], time.monotonic()
 
     def outcome(self, outcome: Any) -> None:
+        self._send_records()
         if isinstance(outcome, BaseException):
             outcome.add_note("On a worker:\n" + "".join(traceback.format_tb(outcome.__traceback__)))
         ray.get(self.letters.add.remote(cloudpickle.dumps(("outcome", outcome))))

@@ -21,6 +21,8 @@ from mlflow.entities import Metric, Param, RunTag
 
 from dlvpm_dist import __version__, storage
 
+# Without it, MLflow's pages are those for language models.
+_KIND = {"mlflow.experimentKind": "custom_model_development"}
 _SECONDS_BETWEEN_WRITES = 0.25
 _SECONDS_BEFORE_RETRY = 30
 _MOST_IN_BATCH = 1000
@@ -37,7 +39,7 @@ class Writer:
         found = self.client.get_experiment_by_name(name)
         location = Path(artifacts).as_uri() if artifacts else None
         self.experiment = (
-            found.experiment_id if found else self.client.create_experiment(name, location)
+            found.experiment_id if found else self.client.create_experiment(name, location, _KIND)
         )
         self.ids: dict[str, str] = {}
         self.open: set[str] = set()
