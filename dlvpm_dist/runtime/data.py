@@ -1,6 +1,7 @@
 """Ray Data: running tasks over pieces of files, and streaming shards to a training worker."""
 
 import logging
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -32,7 +33,8 @@ class _Tasks(Datasource):
 
     def get_read_tasks(self, parallelism: int, *args: Any, **kwargs: Any) -> list[ReadTask]:
         unknown = BlockMetadata(num_rows=None, size_bytes=None, input_files=None, exec_stats=None)
-        return [ReadTask(task, unknown) for task in self.tasks]
+        # Ray asks a large task for its name, which a partial lacks.
+        return [ReadTask(lambda task=task: task(), unknown) for task in self.tasks]
 
 
 def _ordered_dataset(tasks: Sequence[Tables], **resources: Any) -> Dataset:
@@ -43,6 +45,8 @@ def _ordered_dataset(tasks: Sequence[Tables], **resources: Any) -> Dataset:
     context.target_max_block_size = None
     context.enable_progress_bars = context.print_on_execution_start = False
     logging.getLogger("ray.data").setLevel(logging.ERROR)
+    # A task carries its view's fitted preprocessing, which no user can make smaller.
+    warnings.filterwarnings("ignore", "The serialized size of your read function")
     with DataContext.current(context):
         return ray.data.read_datasource(_Tasks(tasks), override_num_blocks=len(tasks), **resources)
 

@@ -171,6 +171,10 @@ def test_one_workers_error_reaches_the_caller_while_the_other_waits(two_workers)
         two_workers.train(fail_on_one_worker, print)
 
 
+def test_a_task_may_carry_megabytes(two_workers):
+    assert list(two_workers.map([partial(len, bytes(2**22))])) == [2**22]
+
+
 def sockets_of(processes):
     for process in processes:
         if is_running(process):
