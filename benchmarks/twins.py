@@ -118,7 +118,7 @@ def main():
     quality.add_argument("--test", type=float, default=0.5)
     quality.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     quality.add_argument("--methods", nargs="+", default=["start", *TWINS_OBJECTIVES])
-    quality.set_defaults(run=compare_objectives, input_size=64, epochs=14)
+    quality.set_defaults(run=compare_objectives, input_size=64, epochs=8)
     speed.set_defaults(run=compare_workers, batch_size=128, epochs=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

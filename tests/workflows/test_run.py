@@ -44,6 +44,17 @@ def test_a_run_in_process_writes_its_results_and_imports_neither_ray_nor_mlflow(
     )
 
 
+def test_the_reports_linear_baseline_is_the_same_whatever_the_encoder(run, tmp_path):
+    run(out="started")
+    run("model.encoder=mlp", out="random")
+    kept, solved = (
+        pd.read_parquet(tmp_path / out / "summary/edges.parquet")["linear"]
+        for out in ("started", "random")
+    )
+    assert [path.parent.name for path in tmp_path.glob("*/linear_start.*")] == ["started"]
+    assert kept.tolist() == pytest.approx(solved.tolist(), abs=1e-5)
+
+
 def test_a_rerun_repeats_nothing_even_after_the_cohort_has_moved(run, tmp_path):
     before = run()
     shutil.move(tmp_path / "cohort", tmp_path / "moved")

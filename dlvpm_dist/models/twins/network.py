@@ -13,13 +13,12 @@ from dlvpm_dist.errors import UserError
 from dlvpm_dist.maths.products import quicken_linear_layers
 from dlvpm_dist.maths.reducer import Reducer
 from dlvpm_dist.models.backbone import Backbone
-from dlvpm_dist.models.batch_norm import GlobalBatchNorm
 from dlvpm_dist.models.noise import Dropout, RowNoises, windows_for
 from dlvpm_dist.models.objective import Objective
 
 _PAPER_OUTPUTS, _PAPER_ITERATIVE_OUTPUTS = 4096, 128
 # In images of 224 pixels. EfficientNet-B0's activations take about 90 MB for each, in float32.
-_IMAGES_AT_ONCE = {"cpu": 12, "cuda": 128}
+_IMAGES_AT_ONCE = {"cpu": 4, "cuda": 128}
 
 
 class TilePairs(NamedTuple):
@@ -54,12 +53,9 @@ class TwinNetwork(Objective):
         generator = torch.Generator().manual_seed(seed)
         widths = pairwise([backbone.n_features, *settings.hidden, outputs])
         self.representation, *others = (_dense(*pair, generator) for pair in widths)
-        self.projector = nn.Sequential()
-        for layer in others:
-            # Uncentred, what all tiles share would let dropout's noise drown their differences.
-            norm = nn.BatchNorm1d(layer.in_features, affine=False, track_running_stats=False)
-            parts = nn.ReLU(), GlobalBatchNorm(norm, reducer), Dropout(settings.dropout), layer
-            self.projector.extend(nn.Sequential(*parts))
+        self.projector = nn.Sequential(
+            *(part for layer in others for part in (nn.ReLU(), Dropout(settings.dropout), layer))
+        )
         quicken_linear_layers(self.projector)
         self.noises = RowNoises(self.projector, seed)
 
