@@ -38,15 +38,6 @@ BENCHMARKS = [
     ["slides", "augment", TILES],
     ["slides", "embed", TILES],
     ["twins", "probe", TILES],
-    [
-        "twins",
-        "probe",
-        TILES,
-        "--untrained",
-        "--backbone=test_resnet",
-        "--epochs=20",
-        "--learning-rate=0.001",
-    ],
     ["twins", "workers", TILES],
 ]
 
