@@ -107,7 +107,7 @@ def test_a_batch_run_in_parts_has_the_gradient_of_the_whole():
     batch, calls = tile_pairs(8, 224), []
     network.backbone.register_forward_pre_hook(lambda _, images: calls.append(len(images[0])))
     in_parts = torch.autograd.grad(network(batch, 0), network.parameters())
-    assert calls == [12, 4, 12]
+    assert calls == [4] * 7  # Four parts, of which three run again in the backward pass.
     features = network.backbone(batch.views.flatten(0, 1))
     loss = network.loss(*network.projector(network.representation(features)).double().chunk(2))
     whole = torch.autograd.grad(loss, network.parameters())
