@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from dlvpm_dist.maths.confounds import ConfoundRemoval as ConfoundRemoval
     from dlvpm_dist.workflows.run import run as run
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, so that the command line starts without torch.
 _MODULES = {

@@ -9,13 +9,16 @@ import safetensors.torch
 import torch
 from pydantic import ValidationError
 from safetensors import SafetensorError
+from scipy.sparse import issparse
 from torch import Tensor, nn
 
 from dlvpm_dist import formats, storage
 from dlvpm_dist.config.locations import resolve_location
+from dlvpm_dist.data.blocks import Block
 from dlvpm_dist.data.cohort import Cohort
 from dlvpm_dist.data.confound_coding import ConfoundCoding
 from dlvpm_dist.data.preprocessing import Preprocessor
+from dlvpm_dist.data.sparse_view import SparseView, ViewValues
 from dlvpm_dist.data.stored_preprocessing import load_preprocessing, save_preprocessing
 from dlvpm_dist.errors import UserError, naming_view, some, suggestion
 from dlvpm_dist.models.architecture import Architecture
@@ -60,15 +63,42 @@ class Bundle:
     def n_training(self, view: str) -> float:
         return float(self.network.head.running.count[self.view_number(view)])
 
+    def preprocessed(self, view: str, raw: Block) -> ViewValues:
+        """Sparse values stay so if the view's encoder can take them."""
+        preprocessor = self.preprocessors[view]
+        is_sparse = issparse(raw) and self.view_number(view) in self.network.default_encoders
+        return preprocessor.sparsely(raw) if is_sparse else preprocessor(raw)
+
     @torch.no_grad()
-    def scores(self, view: str, features: np.ndarray, confounds: np.ndarray | None) -> np.ndarray:
-        """DLVs from preprocessed features and coded confounds, each row alone."""
-        number = self.view_number(view)
+    def scores(
+        self,
+        view: str,
+        features: ViewValues,
+        confounds: np.ndarray | None,
+        depths: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """DLVs from preprocessed features, each row alone.
+
+        `confounds` are the coded clinical ones, and `depths` the view's coded technical depth.
+        Where either is None, every row gets its average effect.
+        """
+        number, owners = self.view_number(view), self.architecture.confound_owners
+        if confounds is not None or depths is not None:
+            average = self.network.head.centre[number, : len(owners)].float().numpy()
+            given, confounds = (
+                {None: confounds, number: depths},
+                np.tile(average, (len(features), 1)),
+            )
+            for owner, columns in given.items():
+                if columns is not None:
+                    confounds[:, [each == owner for each in owners]] = columns
         scores = np.empty((len(features), self.architecture.n_dlvs), np.float32)
         for start in range(0, len(features), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
             coded = None if confounds is None else torch.tensor(confounds[rows])
-            scores[rows] = self.network.scores(number, torch.tensor(features[rows]), coded).numpy()
+            part = features[rows]
+            values = part if isinstance(part, SparseView) else torch.tensor(part)
+            scores[rows] = self.network.scores(number, values, coded).numpy()
         return scores
 
     def save(self, folder: str) -> None:

@@ -1,20 +1,47 @@
 """The versioned JSON file that describes each stored folder. It is written last, so a folder
 that has one is whole."""
 
+from collections.abc import Callable
 from typing import Any
 
 from dlvpm_dist import storage
 from dlvpm_dist.errors import UserError
 
 VERSIONS = {
-    "model": 1,
-    "cohort": 1,
-    "run": 1,
+    "model": 2,
+    "cohort": 2,
+    "run": 2,
     "apply": 1,
     "analysis": 1,
     "split": 1,
     "twins": 1,
     "embedder": 1,
+}
+
+
+Manifest = dict[str, Any]
+
+
+def _model_from_1(model: Manifest) -> Manifest:
+    """Its weights belong to that version's encoders, and every confound to all views."""
+    owners = [None] * model["architecture"]["n_confounds"]
+    older = {"objective": "correlation", "encoder_version": 1, "confound_owners": owners}
+    return model | {"architecture": model["architecture"] | older}
+
+
+def _cohort_from_1(cohort: Manifest) -> Manifest:
+    """No view was sparse, and no sample was set aside."""
+    layout = cohort["layout"]
+    added = {"n_adjusted": layout["n_patients"], "sparse": [False] * len(layout["widths"])}
+    return cohort | {"layout": layout | added}
+
+
+# By kind and version: the step to the next version. A run's manifest is as it was, and its
+# metrics only gained keys.
+_MIGRATIONS: dict[tuple[str, int], Callable[[Manifest], Manifest]] = {
+    ("model", 1): _model_from_1,
+    ("cohort", 1): _cohort_from_1,
+    ("run", 1): dict,
 }
 
 
@@ -31,6 +58,11 @@ def write_manifest(folder: str, kind: str, content: dict[str, Any]) -> None:
     storage.write_json(manifest_location(folder, kind), header | content)
 
 
+def is_current(folder: str, kind: str) -> bool:
+    """Whether it was written at this release's format version."""
+    return storage.read_json(manifest_location(folder, kind)).get("version") == VERSIONS[kind]
+
+
 def read_manifest(folder: str, kind: str) -> dict[str, Any]:
     location = manifest_location(folder, kind)
     if not storage.exists(location):
@@ -38,9 +70,15 @@ def read_manifest(folder: str, kind: str) -> dict[str, Any]:
     content = storage.read_json(location)
     if not isinstance(content, dict) or content.pop("format", None) != f"dlvpm-{kind}":
         raise UserError(f"{location} was not written by dlvpm.")
-    if (version := content.pop("version", None)) != VERSIONS[kind]:
+    version = content.pop("version", None)
+    while isinstance(version, int) and (kind, version) in _MIGRATIONS:
+        try:
+            content, version = _MIGRATIONS[kind, version](content), version + 1
+        except (KeyError, TypeError) as error:
+            raise UserError(f"{location} is damaged: {error!r}") from error
+    if version != VERSIONS[kind]:
         raise UserError(
-            f"{location} has format version {version}, and this release reads version "
+            f"{location} has format version {version}, and this release reads up to version "
             f"{VERSIONS[kind]}. Upgrade dlvpm-dist."
         )
     return content

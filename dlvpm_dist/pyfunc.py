@@ -61,7 +61,9 @@ class _Model:
 
     def _split(self, table: pd.DataFrame) -> dict[str, pd.DataFrame]:
         """Columns are named `view:feature`, or (view, feature), or bare if they are unique."""
-        trained = self.estimator.feature_names_
+        # A sample's depth is judged on all its counts, not only those that the model keeps.
+        preprocessors = self.estimator.bundle_.preprocessors
+        trained = {view: (one.depth or one).features for view, one in preprocessors.items()}
         parts = {}
         for view in trained:
             ours = table.loc[:, table.columns.str.startswith(f"{view}:")]

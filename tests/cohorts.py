@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from dlvpm_dist.analysis.novelty import judge_dlvs
 from dlvpm_dist.bundle import Bundle
 from dlvpm_dist.config.job import FitSettings
 from dlvpm_dist.config.loading import validated
@@ -25,7 +26,8 @@ def raw_cohort(views, clinical=None):
         table = pd.DataFrame(values).dropna(how="all").rename(index=patient, columns=str)
         matrices[name] = Matrix.held(list(table.index), list(table.columns), table.to_numpy())
     if clinical is not None:
-        clinical = pd.DataFrame(clinical).rename(index=patient).astype(str)
+        clinical = pd.DataFrame(clinical).rename(index=patient)
+        clinical = clinical.astype(str).where(clinical.notna())
     return RawCohort(matrices, clinical)
 
 
@@ -50,10 +52,16 @@ class Fitted:
         self.result = fit(self.plan, Worker(CPU))
         n_training = self.cohort.layout.n_training
         self.training_scores = self.result.scores[:, :n_training]
-        self.test_scores = self.result.scores[:, n_training:]
+        self.test_scores = self.result.scores[:, n_training : self.cohort.layout.n_adjusted]
         self.training, self.test = (
             Agreement.of(scores, self.cohort.views, self.settings.paths)
             for scores in (self.training_scores, self.test_scores)
+        )
+
+    @property
+    def verdicts(self):
+        return judge_dlvs(
+            self.training_scores, self.test_scores, self.cohort.views, self.test.edges
         )
 
     @property
@@ -69,3 +77,30 @@ def factor_views(n, widths=(30, 20, 10), factors=3, noise=1.0, seed=0):
         name: shared @ random.standard_normal((factors, p)) + noise * random.standard_normal((n, p))
         for name, p in zip("abcdef", widths, strict=False)
     }
+
+
+def view_of(random, factors, strengths, width=20):
+    """Each factor [samples] loads on every feature, with that SD against noise of SD 1."""
+    loadings = random.standard_normal((len(strengths), width)) * np.array(strengths)[:, None]
+    return np.column_stack(factors) @ loadings + random.standard_normal((len(factors[0]), width))
+
+
+def folded(factor):
+    return (np.abs(factor) - 0.8) / 0.6
+
+
+def folded_views(n, seed=0):
+    """The second view sees only the size of the first view's factor."""
+    random = np.random.default_rng(seed)
+    factor = random.standard_normal(n)
+    return {"a": view_of(random, [factor], [1.5]), "b": view_of(random, [folded(factor)], [1.5])}
+
+
+def counts_of(random, depths, factors=(), width=300):
+    """Poisson counts at these relative depths, whose proportions follow the factors."""
+    log_means = random.normal(-2, 1.5, width) + sum(
+        np.outer(factor, 0.5 * random.standard_normal(width)) for factor in factors
+    )
+    means = np.broadcast_to(np.exp(log_means), (len(depths), width))
+    means = means / means.sum(1, keepdims=True) * width / 4
+    return random.poisson(depths[:, None] * means).astype(np.float32)

@@ -19,7 +19,7 @@ from dlvpm_dist.analysis.scores import FEWEST_PATIENTS, Scores, shared_patients,
 from dlvpm_dist.errors import UserError
 
 COLUMNS = ["view", "dlv", "variable", "kind", "patients", "r", "p", "fdr", "note"]
-NO_VARIATION = "It does not vary among these patients once the confounds are removed."
+NO_VARIATION = "It does not vary among these samples once the confounds are removed."
 
 
 def associate(
@@ -28,7 +28,7 @@ def associate(
     confounds: pd.DataFrame | None = None,
     method: Literal["pearson", "spearman"] = "pearson",
 ) -> pd.DataFrame:
-    """One row for each view, DLV and column of `table`, over the patients who have a value.
+    """One row for each view, DLV and column of `table`, over the samples that have a value.
 
     For numbers, `r` is the partial correlation. For categories it is the partial multiple
     correlation, which has no sign, with the F-test's p. `fdr` is over the whole result.
@@ -78,7 +78,7 @@ class _Tester:
 
     def _adjustment(self, rows: np.ndarray) -> Adjustment:
         if rows.sum() < FEWEST_PATIENTS:
-            raise UserError(f"Fewer than {FEWEST_PATIENTS} patients have a value.")
+            raise UserError(f"Fewer than {FEWEST_PATIENTS} samples have a value.")
         return Adjustment(self.design[rows])
 
     def _unit(self, values: np.ndarray, adjustment: Adjustment) -> np.ndarray:
@@ -96,7 +96,7 @@ class _Tester:
         rows = column.notna().to_numpy()
         adjustment = self._adjustment(rows)
         if column.nunique() > adjustment.degrees_of_freedom / 2:
-            raise UserError(f"{column.nunique()} levels are too many for {rows.sum()} patients.")
+            raise UserError(f"{column.nunique()} levels are too many for {rows.sum()} samples.")
         levels = column_space(adjustment.unit_residuals(indicators(column[rows]).to_numpy()))
         used = levels.shape[1]
         if not used:

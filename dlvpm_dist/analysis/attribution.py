@@ -1,4 +1,4 @@
-"""Integrated gradients (Sundararajan et al. 2017): each feature's share of one patient's DLVs."""
+"""Integrated gradients (Sundararajan et al. 2017): each feature's share of one sample's DLVs."""
 
 from collections.abc import Callable
 
@@ -22,12 +22,12 @@ def integrated_gradients(
     """Rows (sample, dlv) by features. Each row sums to that DLV less the baseline's DLV.
 
     `score` maps float32 [rows, features] to [rows, dlvs], each row on its own. The default
-    baseline of zeros is the average training patient when the inputs are standardised.
-    Steps are added, patient by patient, until the sums are right to 1% of the largest DLV.
+    baseline of zeros is the average training sample when the inputs are standardised.
+    Steps are added, sample by sample, until the sums are right to 1% of the largest DLV.
     """
     values = torch.tensor(inputs.to_numpy(np.float32))
     if inputs.empty or not values.isfinite().all():
-        raise UserError("Attributions need at least one patient, and no missing values.")
+        raise UserError("Attributions need at least one sample, and no missing values.")
     start = torch.tensor(np.zeros(values.shape[1]) if baseline is None else baseline).float()
     shares = [
         _converged(score, start, end, name) for name, end in zip(inputs.index, values, strict=True)
@@ -38,7 +38,7 @@ def integrated_gradients(
 
 
 def top_attributions(attributions: pd.DataFrame, count: int = 20) -> pd.DataFrame:
-    """A long table of the features that move each patient's each DLV the most."""
+    """A long table of the features that move each sample's each DLV the most."""
     values = attributions.to_numpy()
     top = np.argsort(-np.abs(values), axis=1, kind="stable")[:, :count]
     table = {

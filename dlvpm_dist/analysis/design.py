@@ -46,12 +46,12 @@ def numeric_design(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def confound_matrix(confounds: pd.DataFrame | None, patients: pd.Index) -> np.ndarray:
-    """[patients, columns]. A column with gaps gains an indicator, so that nobody is dropped."""
+    """[samples, columns]. A column with gaps gains an indicator, so that nobody is dropped."""
     if confounds is None:
         return np.empty((len(patients), 0))
     if confounds.index.has_duplicates or not patients.isin(confounds.index).any():
         raise UserError(
-            f"The confounds need one row for each patient, with IDs such as {some(patients)}. "
+            f"The confounds need one row for each sample, with IDs such as {some(patients)}. "
             f"They have {some(confounds.index)}."
         )
     values = numeric_design(confounds.reindex(patients)).to_numpy(float)
@@ -72,7 +72,7 @@ def column_space(values: np.ndarray) -> np.ndarray:
 
 
 class Adjustment:
-    """Least-squares removal of an intercept and the confounds, within one set of patients."""
+    """Least-squares removal of an intercept and the confounds, within one set of samples."""
 
     def __init__(self, design: np.ndarray) -> None:
         patients = len(design)
@@ -81,8 +81,8 @@ class Adjustment:
         self.degrees_of_freedom = patients - self.basis.shape[1]
         if self.degrees_of_freedom < FEWEST_DEGREES_OF_FREEDOM:
             raise UserError(
-                f"{patients} patients are too few for a test with {varying.shape[1]} confound "
-                "columns. Use more patients, such as out-of-fold scores, or fewer confounds."
+                f"{patients} samples are too few for a test with {varying.shape[1]} confound "
+                "columns. Use more samples, such as out-of-fold scores, or fewer confounds."
             )
 
     def residuals(self, values: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ def block_sizes(total: int, cells_each: int, most_cells: int = 4_000_000) -> Ite
 
 
 def bootstrap_counts(rng: np.random.Generator, resamples: int, patients: int) -> np.ndarray:
-    """[resamples, patients]: how often each patient is drawn."""
+    """[resamples, samples]: how often each sample is drawn."""
     draws = rng.integers(patients, size=(resamples, patients))
     draws += patients * np.arange(resamples)[:, None]
     return np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape).astype(float)

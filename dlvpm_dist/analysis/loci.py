@@ -20,12 +20,12 @@ TIE = 1e-5
 
 @dataclass(frozen=True)
 class _Target:
-    """One view's DLVs, over those of the tested patients who have that view."""
+    """One view's DLVs, over those of the tested samples that have that view."""
 
     rows: np.ndarray
     adjustment: Adjustment
     dlvs: np.ndarray
-    """[patients, dlvs]: unit residuals in `rows`, zero elsewhere."""
+    """[samples, dlvs]: unit residuals in `rows`, zero elsewhere."""
 
     def permuted(self, orders: np.ndarray) -> np.ndarray:
         """[rows, orders * dlvs], cleared of confounds again after the shuffle."""
@@ -99,7 +99,7 @@ def _unit_features(
         known = np.isfinite(values)
         means = values.sum(axis=0, where=known) / np.maximum(known.sum(axis=0), 1)
         values = np.where(known, values, means)
-        # Targets with the same patients share one copy.
+        # Targets with the same samples share one copy.
         distinct = {target.rows.tobytes(): target for target in targets}
         exact = {key: t.adjustment.unit_residuals(values[t.rows]).T for key, t in distinct.items()}
         single = {key: np.ascontiguousarray(unit, np.float32) for key, unit in exact.items()}
@@ -109,7 +109,7 @@ def _unit_features(
 
 
 def _exchangeable(design: np.ndarray, present: np.ndarray) -> list[np.ndarray]:
-    """Groups within which patients are shuffled: same views and, for categories, same level."""
+    """Groups within which samples are shuffled: same views and, for categories, same level."""
     # An indicator has two values, or three where unseen levels were given its mean.
     categorical = [len(np.unique(column)) <= 3 for column in design.T]
     groups = row_groups(np.hstack([present, design[:, categorical]]))

@@ -35,7 +35,7 @@ def mediate(
     """One row for each source view (by default, every other view) and DLV.
 
     `a` is the source's slope on the mediator, `b` the mediator's on the outcome given the source,
-    and `indirect` their product. Intervals are 95% percentile intervals over resampled patients.
+    and `indirect` their product. Intervals are 95% percentile intervals over resamples.
     """
     require_draws(resamples, "resamples")
     if sources is None:

@@ -1,4 +1,4 @@
-"""How well one linear layer predicts a patient label from a view's scores or features."""
+"""How well one linear layer predicts a sample label from a view's scores or features."""
 
 import numpy as np
 import pandas as pd
@@ -37,9 +37,9 @@ def probe(
     min_cases: int = 30,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """Fit a softmax layer on the patients in `train`, and test it on all the others.
+    """Fit a softmax layer on the samples in `train`, and test it on all the others.
 
-    Without `train`, each fifth of the patients is tested on a layer fitted to the rest.
+    Without `train`, each fifth of the samples is tested on a layer fitted to the rest.
     Only classes with `min_cases` training cases take part. The result is one row: the balanced
     accuracy with its 95% interval, what `chance` would give, and the mean one-against-rest AUC.
     """
@@ -67,7 +67,7 @@ def probe(
     members = {k: truth == name for k, name in enumerate(classes) if name in truth}
     recall = np.array([right[member].mean() for member in members.values()])
     size = np.array([member.sum() for member in members.values()])
-    # Resampling test patients within their class draws each recall from a binomial.
+    # Resampling test samples within their class draws each recall from a binomial.
     draws = np.random.default_rng(seed).binomial(size, recall, (RESAMPLES, len(size))) / size
     low, high = percentile_interval(draws.mean(axis=1))
     row = {

@@ -7,7 +7,7 @@ import pandas as pd
 from dlvpm_dist.errors import UserError, some, suggestion
 
 Scores = Mapping[str, pd.DataFrame]
-"""For each view, patients by dlv1 .. dlvN. A patient who lacks a view has no row in it."""
+"""For each view, samples by dlv1 .. dlvN. A sample that lacks a view has no row in it."""
 Edges = Iterable[tuple[str, str]]
 
 FEWEST_PATIENTS = 5
@@ -25,23 +25,23 @@ def neighbours(view: str, edges: Edges) -> list[str]:
 
 
 def shared_patients(tables: Mapping[str, pd.DataFrame | pd.Series | None]) -> pd.Index:
-    """The patients who have a row in every table, sorted so that row order changes no result."""
+    """The samples that have a row in every table, sorted so that row order changes no result."""
     ids = {name: table.index for name, table in tables.items() if table is not None}
     shared = next(iter(ids.values()))
     for name, index in ids.items():
         if index.has_duplicates:
             repeated = some(index[index.duplicated()].unique())
-            raise UserError(f"In {name}, {repeated} has several rows. Keep one for each patient.")
+            raise UserError(f"In {name}, {repeated} has several rows. Keep one for each sample.")
         shared = shared.intersection(index)
     if len(shared) < FEWEST_PATIENTS:
         examples = "; ".join(f"{name} has {some(index) or 'none'}" for name, index in ids.items())
         raise UserError(
-            f"Only {len(shared)} patients are in all of the tables, and at least "
+            f"Only {len(shared)} samples are in all of the tables, and at least "
             f"{FEWEST_PATIENTS} are needed. Check that their IDs match: {examples}."
         )
     return shared.sort_values()
 
 
 def consensus_scores(scores: Scores) -> pd.DataFrame:
-    """Each patient's DLVs, averaged over the views that the patient has."""
+    """Each sample's DLVs, averaged over the views that the sample has."""
     return pd.concat(view_scores(scores, view) for view in scores).groupby(level=0).mean()

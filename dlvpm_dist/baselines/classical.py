@@ -12,61 +12,71 @@ from dlvpm_dist.baselines.problem import (
     ConfoundEffects,
     Fitted,
     Scorer,
-    headline,
-    path_matrix,
+    held_out_bits,
     projection_scorer,
     scores_of,
     stacked_scores,
     training_rows,
+    training_shards,
 )
 from dlvpm_dist.config.job import Settings
 from dlvpm_dist.data.cohort import Cohort
 from dlvpm_dist.data.rows import Rows
-from dlvpm_dist.training.starts import linear_starts
+from dlvpm_dist.training.starts import ClosedForm, is_solved_exactly
+from dlvpm_dist.training.worker import Trainer
 
 _PENALTIES = (0.001, 0.01, 0.03, 0.1, 0.3, 1, 3, 10)
 _FOLDS = 3
 _ENOUGH_FOR_ONE_FOLD = 3000
 
 
-def ridge_scorer(rows: Rows, settings: Settings, penalty: float | None = None) -> Scorer:
-    """Without a penalty, views choose their own and weigh their features, by leave-one-out."""
-    model = settings.model.model_copy(update={"shrinkage": penalty})
-    starts = linear_starts(rows, settings.model_copy(update={"model": model}), len(rows))
-    return projection_scorer(rows, [start.weights for start in starts])
+def linear_weights(cohort: Cohort, settings: Settings, train: Trainer) -> list[np.ndarray]:
+    """The closed form of all training samples, with each view choosing its own penalty."""
+    closed_form = ClosedForm.of(settings).with_penalty(None)
+    if is_solved_exactly(cohort):
+        starts = closed_form.solved_exactly(cohort.sample)
+    else:
+        solve = partial(closed_form.solved_on_workers, cohort.shards)
+        starts = train(solve, lambda record: None)
+    return [start.weights for start in starts]
 
 
-def linear(cohort: Cohort, settings: Settings) -> Fitted:
+def linear(cohort: Cohort, settings: Settings, train: Trainer) -> Fitted:
     """Where the default model starts, and what the report sets beside it."""
-    scores = scores_of(ridge_scorer(cohort.sample, settings), cohort, cohort.layout.everyone)
-    return Fitted(scores, len(cohort.sample), {})
+    weights = linear_weights(cohort, settings, train)
+    scorer = projection_scorer(training_shards(cohort), weights, cohort.shards.confound_mask)
+    return Fitted(scores_of(scorer, cohort, cohort.layout.everyone), cohort.layout.n_training, {})
 
 
-def ridge_cca(cohort: Cohort, settings: Settings) -> Fitted:
-    """One penalty for all views, by cross-validation within the training patients."""
+def ridge_cca(cohort: Cohort, settings: Settings, train: Trainer) -> Fitted:
+    """One penalty for all views, by cross-validation within the training samples."""
     rows = training_rows(cohort)
     fold = np.arange(len(rows)) % _FOLDS
     folds = range(_FOLDS if len(rows) < _ENOUGH_FOR_ONE_FOLD else 1)
     splits = [(rows[fold != k], rows[fold == k]) for k in folds]
 
+    def ridge_scorer(some: Rows, penalty: float) -> Scorer:
+        starts = ClosedForm.of(settings).with_penalty(penalty).solved_exactly(some)
+        return projection_scorer([some], [s.weights for s in starts], cohort.shards.confound_mask)
+
     def validated(penalty: float) -> float:
-        scores = (stacked_scores(ridge_scorer(a, settings, penalty), b) for a, b in splits)
-        return sum(headline(each, settings) for each in scores)
+        scores = (stacked_scores(ridge_scorer(a, penalty), b) for a, b in splits)
+        return sum(held_out_bits(each, settings) for each in scores)
 
     penalty = max(_PENALTIES, key=validated)
-    scores = scores_of(ridge_scorer(rows, settings, penalty), cohort, cohort.layout.everyone)
+    scores = scores_of(ridge_scorer(rows, penalty), cohort, cohort.layout.everyone)
     return Fitted(scores, len(rows), {"penalty": penalty})
 
 
-def pls_pm_a(cohort: Cohort, settings: Settings) -> Fitted:
+def pls_pm_a(cohort: Cohort, settings: Settings, train: Trainer) -> Fitted:
     return _on_cleared_features(partial(fit_pls_pm, mode="A"), cohort, settings)
 
 
-def pls_pm_b(cohort: Cohort, settings: Settings) -> Fitted:
+def pls_pm_b(cohort: Cohort, settings: Settings, train: Trainer) -> Fitted:
     return _on_cleared_features(partial(fit_pls_pm, mode="B"), cohort, settings)
 
 
-def mofa(cohort: Cohort, settings: Settings) -> Fitted:
+def mofa(cohort: Cohort, settings: Settings, train: Trainer) -> Fitted:
     return _on_cleared_features(partial(fit_mofa, seed=settings.seed), cohort, settings)
 
 
@@ -74,13 +84,13 @@ def _on_cleared_features(
     fit: Callable[..., LinearScorer], cohort: Cohort, settings: Settings
 ) -> Fitted:
     rows = training_rows(cohort)
-    effects = ConfoundEffects.of(rows)
+    effects = ConfoundEffects.of(rows, cohort.shards.confound_mask)
 
     def cleared(some: Rows) -> dict[str, np.ndarray]:
-        return dict(zip(cohort.views, effects.removed_from(some).views, strict=True))
+        return dict(zip(cohort.views, effects.removed_from(some).dense_views, strict=True))
 
     present = dict(zip(cohort.views, rows.present.T, strict=True))
-    model = fit(cleared(rows), present, path_matrix(settings), settings.model.n_dlvs)
+    model = fit(cleared(rows), present, ClosedForm.of(settings).paths, settings.model.n_dlvs)
     everyone = cohort.layout.everyone
     scores = scores_of(lambda some: [*model.transform(cleared(some)).values()], cohort, everyone)
     return Fitted(scores, len(rows), {})

@@ -1,4 +1,4 @@
-"""Methods side by side on the same held-out patients, with a paired bootstrap."""
+"""Methods side by side on the same held-out samples, with a paired bootstrap."""
 
 from collections.abc import Mapping, Sequence
 
@@ -23,7 +23,7 @@ def compare_methods(
     """One row for each method: its `score`, and its `difference` from the first method.
 
     The score is the redundancy-free correlation, averaged over DLVs and, by their `weights`, edges.
-    Every method and edge sees the same resampled patients. Intervals are 95% percentile intervals.
+    Every method and edge sees the same resamples. Intervals are 95% percentile intervals.
     """
     require_draws(resamples, "resamples")
     edges = list(edges)
@@ -38,14 +38,14 @@ def compare_methods(
     present = np.column_stack([patients.isin(member) for member in members])
     design = confound_matrix(confounds, patients)
 
-    values = []  # for each edge, [2, methods, patients, dlvs]
+    values = []  # for each edge, [2, methods, samples, dlvs]
     for edge, has in zip(tables, present.T, strict=True):
         stack = np.stack([table.reindex(patients).to_numpy(float) for table in edge.values()])
         stack[:, has] = Adjustment(design[has]).residuals(stack[:, has])
         values.append(stack.reshape(2, len(methods), *stack.shape[1:]))
 
     def score(rows: np.ndarray) -> np.ndarray:
-        """[resamples, patients] gives [resamples, methods]."""
+        """[resamples, samples] gives [resamples, methods]."""
         per_edge = [
             redundancy_free_correlations(*pair[:, :, rows[:, has]]).mean(axis=-1).T
             for pair, has in zip(values, present.T, strict=True)
@@ -54,7 +54,7 @@ def compare_methods(
 
     rng, groups, draws = np.random.default_rng(seed), row_groups(present), []
     for size in block_sizes(resamples, values[0].size):
-        # Drawing among patients with the same views keeps each edge's sample size.
+        # Drawing among samples with the same views keeps each edge's sample size.
         rows = np.empty((size, len(patients)), int)
         for group in groups:
             rows[:, group] = rng.choice(group, (size, len(group)))

@@ -9,14 +9,16 @@ import numpy as np
 import torch
 
 from dlvpm_dist.baselines.alignment import aligned_scores
-from dlvpm_dist.baselines.objectives.base import Comparator, presence
-from dlvpm_dist.baselines.problem import ConfoundEffects, Fitted, headline, path_matrix
+from dlvpm_dist.baselines.objectives.base import Comparator
+from dlvpm_dist.baselines.problem import ConfoundEffects, Fitted, held_out_bits
 from dlvpm_dist.config.job import Settings
 from dlvpm_dist.data.cohort import Shards
+from dlvpm_dist.data.leftover_confounds import without_leftovers
 from dlvpm_dist.data.rows import Rows
 from dlvpm_dist.maths.products import quicken_linear_layers
 from dlvpm_dist.training.feed import Feed
 from dlvpm_dist.training.loop import Loop, Schedule
+from dlvpm_dist.training.starts import ClosedForm
 from dlvpm_dist.training.worker import Worker
 
 _LEARNING_RATE, _DECAY = 0.001, 0.1
@@ -33,7 +35,8 @@ class DeepFit:
     shards: Shards
     effects: ConfoundEffects
     inner_effects: ConfoundEffects
-    """Fitted without the validation patients."""
+    """Fitted without the validation samples."""
+    validation_batches: np.ndarray
     most_epochs: int | None = None
 
     def __call__(self, worker: Worker) -> tuple[Fitted, float]:
@@ -63,7 +66,7 @@ class DeepFit:
         seed, n_dlvs = self.settings.seed, self.settings.model.n_dlvs
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            paths = path_matrix(self.settings)
+            paths = ClosedForm.of(self.settings).paths
             model = self.kind(effects, paths, n_dlvs, feed.reducer, seed, **options).to(feed.device)
         quicken_linear_layers(model)
         enough = _STEPS * self._batch_size // feed.layout.n_training
@@ -75,10 +78,14 @@ class DeepFit:
         layout, scores = feed.layout, []
         model, loop = self._loop(options, self.inner_effects, feed)
         most = loop.schedule.epochs
+        if not layout.validation:
+            yield 0, most
+            return
         for result in loop.run(partial(feed.batches, layout.inner, self._batch_size), most):
             if (most - result.epoch) % -(-most // _CHECKS) == 0:
                 everyone = _scores(model, feed, layout.training, layout.n_inner)
-                scores.append(headline(everyone[:, layout.n_inner :], self.settings))
+                held_out = without_leftovers(everyone[:, layout.n_inner :], self.validation_batches)
+                scores.append(held_out_bits(held_out, self.settings))
                 yield scores[-1], result.epoch
                 if len(scores) - 1 - np.argmax(scores) >= _PATIENCE:
                     return
@@ -89,11 +96,10 @@ def _scores(model: Comparator, feed: Feed, rows: range, n_fitted: int) -> np.nda
     """For `rows` that start at 0, aligned on the first `n_fitted`."""
     model.eval()
     own = []
-    for batch in feed.chunks(rows):
-        tensors = batch.places, presence(batch), batch.confounds, *model.embed(model.cleared(batch))
+    for _, batch in feed.chunks(rows):
+        tensors = batch.places, batch.presence, batch.confounds, *model.embed(model.cleared(batch))
         own.append([tensor.cpu().numpy() for tensor in tensors])
-    embeddings = Rows.zeros(len(rows), [model.n_dlvs] * len(model.widths), feed.layout.n_confounds)
-    for chunk in (chunk for chunks in feed.reducer.gather(own) for chunk in chunks):
-        for whole, part in zip(embeddings.arrays(), chunk, strict=True):
-            whole[chunk[0]] = part
-    return aligned_scores(embeddings, n_fitted, model.paths)
+    chunks = [chunk for chunks in feed.reducer.gather(own) for chunk in chunks]
+    index, present, confounds, *views = map(np.concatenate, zip(*chunks, strict=True))
+    embeddings = Rows(index, [*views], present, confounds)[np.argsort(index)]
+    return aligned_scores(embeddings, n_fitted, model.paths, feed.shards.confound_mask)

@@ -8,12 +8,12 @@ import numpy as np
 from dlvpm_dist.errors import UserError
 
 Arrays = Mapping[str, np.ndarray]
-"""By view, in the order of the path matrix: values [patients, features], or presence [patients]."""
+"""By view, in the order of the path matrix: values [samples, features], or presence [samples]."""
 
 
 @dataclass(frozen=True)
 class LinearScorer:
-    """Scores each view from that view alone, with unit variance in the training patients."""
+    """Scores each view from that view alone, with unit variance in the training samples."""
 
     means: dict[str, np.ndarray]
     weights: dict[str, np.ndarray]
@@ -26,13 +26,13 @@ class LinearScorer:
 def centred_views(
     views: Arrays, present: Arrays, components: int
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """Each view's means, and its centred values with zeros for the patients who lack it."""
+    """Each view's means, and its centred values with zeros for the samples that lack it."""
     means, centred = {}, {}
     for name, values in views.items():
         has = present[name]
         if components > min(has.sum() - 1, values.shape[1]):
             raise UserError(
-                f"{name} has {has.sum()} training patients and {values.shape[1]} features, too "
+                f"{name} has {has.sum()} training samples and {values.shape[1]} features, too "
                 f"few for a linear method to find {components} components. Lower model.n_dlvs."
             )
         means[name] = values[has].mean(axis=0, dtype=np.float64)

@@ -15,7 +15,7 @@ def fit_mofa(
     """A view's scores are the factors' posterior mean given that view alone.
 
     MOFA+ knows no path model. The path matrix only puts the factors in the order that DLVs have:
-    by falling correlation between linked views in the training patients.
+    by falling correlation between linked views in the training samples.
     """
     means, centred = centred_views(views, present, components)
     observed = [np.where(present[name][:, None], x, np.nan) for name, x in centred.items()]

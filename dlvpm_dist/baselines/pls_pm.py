@@ -23,13 +23,13 @@ def fit_pls_pm(
     components: int,
     mode: Literal["A", "B"] = "A",
 ) -> LinearScorer:
-    """Fit by the centroid scheme. With more features than patients, mode B interpolates."""
+    """Fit by the centroid scheme. With more features than samples, mode B interpolates."""
     if mode not in ("A", "B"):
         raise UserError(f"PLS-PM has modes A and B, not '{mode}'.")
     for name, links in zip(views, path_matrix, strict=True):
         linked = [present[other] for other, link in zip(views, links, strict=True) if link]
         if not np.any(present[name] & np.any(linked, axis=0)):
-            raise UserError(f"No training patient has both {name} and a view linked to it.")
+            raise UserError(f"No training sample has both {name} and a view linked to it.")
     means, centred = centred_views(views, present, components)
     blocks = [_Block(name, values, mode, components) for name, values in centred.items()]
     found = []
@@ -75,7 +75,7 @@ class _Block:
 
 
 def _one_component(blocks: list[_Block], path_matrix: np.ndarray) -> np.ndarray:
-    """[views, patients]. Views update in turn, which raises the criterion at every step."""
+    """[views, samples]. Views update in turn, which raises the criterion at every step."""
     scores = np.stack([block.score(block.start) for block in blocks])
     for _ in range(MOST_SWEEPS):
         previous = scores.copy()

@@ -1,7 +1,7 @@
 """What every comparator is given, and what it gives back."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,51 +19,67 @@ _MOST_PATIENTS_HELD, _MOST_CELLS_HELD = 20_000, 2**27
 
 @dataclass(frozen=True)
 class Fitted:
-    scores: np.ndarray  # [views, patients, dlvs], NaN where a patient lacks a view
+    scores: np.ndarray  # [views, samples, dlvs], NaN where a sample lacks a view
     training_patients: int
     chosen: dict[str, Any]
-    """What was tuned, on training patients alone."""
+    """What was tuned, on training samples alone."""
 
 
 @dataclass(frozen=True)
 class ConfoundEffects:
-    """Each view's regression on the confounds, fitted on training patients."""
+    """Each view's regression on the confounds, fitted on training samples."""
 
     slopes: list[np.ndarray]  # [1 + confounds, columns] each
 
     @classmethod
-    def of(cls, rows: Rows) -> "ConfoundEffects":
-        design, pairs = _design(rows), zip(rows.views, rows.present.T, strict=True)
-        inverses = ((np.linalg.pinv(design[has], 1e-5), values[has]) for values, has in pairs)
-        return cls([(inverse @ values).astype(np.float32) for inverse, values in inverses])
+    def of(cls, rows: Rows, mask: np.ndarray) -> "ConfoundEffects":
+        """`mask` [views, confounds] marks each view's confounds."""
+        slopes = []
+        for view, (values, has) in enumerate(zip(rows.dense_views, rows.present.T, strict=True)):
+            design = _design(rows)[has] * np.append(1, mask[view])
+            slopes.append(np.linalg.pinv(design, 1e-5).astype(np.float32) @ values[has])
+        return cls([each.astype(np.float32) for each in slopes])
 
     def removed_from(self, rows: Rows) -> Rows:
-        design, each = _design(rows), zip(rows.views, self.slopes, rows.present.T, strict=True)
-        views = [np.where(has[:, None], values - design @ s, 0) for values, s, has in each]
-        return Rows(rows.index, views, rows.present, rows.confounds)
+        design, each = (
+            _design(rows),
+            zip(rows.dense_views, self.slopes, rows.present.T, strict=True),
+        )
+        cleared = [np.where(has[:, None], values - design @ s, 0) for values, s, has in each]
+        return replace(rows, views=[*cleared])
 
 
 def _design(rows: Rows) -> np.ndarray:
     return np.hstack([np.ones((len(rows), 1), np.float32), rows.confounds])
 
 
-def projection_scorer(training: Rows, weights: Sequence[np.ndarray]) -> Scorer:
+def projection_scorer(
+    training: Iterable[Rows], weights: Sequence[np.ndarray], mask: np.ndarray
+) -> Scorer:
     """Each view times its weights [features, dlvs], less the confounds' effect in `training`."""
 
     def projected(rows: Rows) -> Rows:
-        views = [values @ own for values, own in zip(rows.views, weights, strict=True)]
-        return Rows(rows.index, views, rows.present, rows.confounds)
+        return replace(rows, views=[v @ own for v, own in zip(rows.views, weights, strict=True)])
 
-    effects = ConfoundEffects.of(projected(training))
-    return lambda rows: effects.removed_from(projected(rows)).views
+    parts = [vars(projected(rows)).values() for rows in training]
+    index, views, present, confounds = zip(*parts, strict=True)
+    scores = [np.concatenate(view) for view in zip(*views, strict=True)]
+    joined = Rows(np.concatenate(index), [*scores], np.concatenate(present), np.vstack(confounds))
+    effects = ConfoundEffects.of(joined, mask)
+    return lambda rows: effects.removed_from(projected(rows)).dense_views
+
+
+def training_shards(cohort: Cohort) -> Iterator[Rows]:
+    return cohort.shards.read(cohort.layout.shards_within(cohort.layout.training))
 
 
 def training_rows(cohort: Cohort) -> Rows:
-    """For methods that hold their data: all training patients, or a bounded random sample."""
+    """For methods that hold their data: all training samples, or a bounded random draw."""
     layout = cohort.layout
     most = min(_MOST_PATIENTS_HELD, _MOST_CELLS_HELD // sum(layout.widths), layout.n_training)
     stop = max(bound for bound in layout.bounds if bound <= most)
-    return cohort.shards.load(range(stop)) if stop > len(cohort.sample) else cohort.sample
+    rows = cohort.shards.load(range(stop)) if stop > len(cohort.sample) else cohort.sample
+    return rows.densified()
 
 
 def stacked_scores(scorer: Scorer, rows: Rows) -> np.ndarray:
@@ -76,15 +92,7 @@ def scores_of(scorer: Scorer, cohort: Cohort, places: range) -> np.ndarray:
     return np.concatenate([stacked_scores(scorer, rows) for rows in shards], axis=1)
 
 
-def headline(scores: np.ndarray, settings: Settings) -> float:
-    """The score that tuning raises. Too few patients to give one count as the worst."""
-    score = Agreement.of(scores, list(settings.views), settings.paths).score
-    return -1.0 if np.isnan(score) else score
-
-
-def path_matrix(settings: Settings) -> np.ndarray:
-    names = list(settings.views)
-    matrix = np.zeros((len(names), len(names)))
-    for a, b, weight in settings.paths:
-        matrix[names.index(a), names.index(b)] = weight
-    return matrix + matrix.T
+def held_out_bits(scores: np.ndarray, settings: Settings) -> float:
+    """What every comparator's tuning raises. Too few samples to say count as the worst."""
+    bits = Agreement.of(scores, list(settings.views), settings.paths).bits
+    return -1.0 if np.isnan(bits) else bits

@@ -21,7 +21,7 @@ def example(out: Out) -> None:
 def simulate(
     out: Out,
     samples: Annotated[
-        int | None, typer.Option(min=20, help="The number of patients: 600, or 150 with slides.")
+        int | None, typer.Option(min=20, help="The number of samples: 600, or 150 with slides.")
     ] = None,
     features: Annotated[int, typer.Option(min=5, help="The number of features in a view.")] = 200,
     views: Annotated[int, typer.Option(min=2, max=32, help="The number of views.")] = 3,
@@ -30,7 +30,7 @@ def simulate(
     missing: Annotated[float, typer.Option(min=0, max=0.9, help="The share lacking a view.")] = 0,
     site_effect: Annotated[float, typer.Option(min=0, help="The SD of site effects.")] = 0.5,
     nonlinear: Annotated[bool, typer.Option(help="Fold the last factor in one view.")] = False,
-    slides: Annotated[bool, typer.Option(help="Add a small slide for each patient.")] = False,
+    slides: Annotated[bool, typer.Option(help="Add a small slide for each sample.")] = False,
     seed: int = 0,
 ) -> None:
     """Write a cohort with known factors, sites and survival."""

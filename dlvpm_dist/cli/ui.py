@@ -11,7 +11,7 @@ from dlvpm_dist.cli.options import RunFolder
 from dlvpm_dist.errors import UserError
 
 app = typer.Typer()
-_SCORE = "metrics.`validation/score`"
+_SCORE = "metrics.`validation/bits`"
 
 
 @app.command()

@@ -26,10 +26,10 @@ class Analysis(Section):
 
 
 class Inference(Analysis):
-    """An analysis that tests the DLVs of patients whom the model was not fitted on."""
+    """An analysis that tests the DLVs of samples that the model was not fitted on."""
 
     patients: Literal["test", "out_of_fold"] = "test"
-    """The held-out test patients, or everyone's scores from the job's `cross_validation`."""
+    """The held-out test samples, or everyone's scores from the job's `cross_validation`."""
     confounds: Names | None = None
     """Clinical columns to adjust for. Default: the job's confounds."""
     max_patients: Annotated[int, Field(ge=20)] = 10_000
@@ -44,7 +44,7 @@ class Loci(Inference):
     also_against: Names | None = None
     """Views to test against one at a time as well. Default: the histology views."""
     permutations: Draws = 10_000
-    """The number of permutations of the patients."""
+    """The number of permutations of the samples."""
 
 
 class Gsea(Inference):
@@ -97,7 +97,7 @@ class Survival(Inference):
     covariates: Names = ()
     """Clinical columns that enter the model beside the DLVs."""
     views: Names = ()
-    """The views whose DLVs are averaged. Default: all that a patient has."""
+    """The views whose DLVs are averaged. Default: all that a sample has."""
     groups: Annotated[int, Field(ge=2, le=4)] = 2
     """The number of equal groups in a Kaplan-Meier plot."""
 
@@ -108,7 +108,7 @@ class Association(Inference):
     on_applied = True
 
     table: Annotated[tuple[Location, ...], BeforeValidator(_listed)] = ()
-    """One or more files with a row for each patient. Default: the clinical table."""
+    """One or more files with a row for each sample. Default: the clinical table."""
     id_column: str | None = None
     """The tables' column of IDs. By default it is found by its name or by its IDs."""
     sheet: str | None = None
@@ -122,7 +122,7 @@ class Association(Inference):
 
 
 class Probe(Inference):
-    """Predict patients' labels from each view with a single linear layer."""
+    """Predict samples' labels from each view with a single linear layer."""
 
     on_applied = True
 
@@ -137,18 +137,18 @@ class Probe(Inference):
 
 
 class Attributions(Analysis):
-    """Share out each patient's DLVs among the features, by integrated gradients."""
+    """Share out each sample's DLVs among the features, by integrated gradients."""
 
     loads_model = True
 
     views: Names = ()
     """The views to explain. Default: all but histology."""
     samples: Names = ()
-    """The patients to explain. Default: the test patients."""
+    """The samples to explain. Default: the test samples."""
     max_patients: PositiveInt = 200
-    """Of more test patients than this, a seeded sample is explained."""
+    """Of more test samples than this, a seeded draw is explained."""
     top: PositiveInt = 20
-    """How many features are kept for each patient and DLV."""
+    """How many features are kept for each sample and DLV."""
 
 
 class Spatial(Analysis):
@@ -253,4 +253,4 @@ class Report(Section):
 
     color_by: Names = ()
     """Clinical columns that colour the DLV scatter plots. Default: the two categorical columns
-    that go most with the DLVs in training patients."""
+    that go most with the DLVs in training samples."""

@@ -1,4 +1,4 @@
-"""Job keys that choose, split and preprocess patients."""
+"""Job keys that choose, split and preprocess samples."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -6,16 +6,22 @@ from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from dlvpm_dist.config.section import Location, Section
 
+Transform = Literal["rank_normal", "standardize", "pareto", "none"]
+
 
 class Preprocessing(Section):
-    """What is done to a view before the model sees it, fitted on training patients."""
+    """What is done to a view before the model sees it, fitted on the inner training samples."""
 
+    counts: bool | None = None
+    """Whether these are sequencing counts, which are scaled to a common depth and logged.
+    Default: recognised from the values, unless `transform` is `none`."""
     log: bool = False
-    """Take log2(x + 1) first, as for counts."""
+    """Take log2(x + 1) first, as for TPM or intensities. Counts are always logged."""
     top_variance: Annotated[float, Field(gt=0)] | None = None
     """Keep the most variable features: a share below 1, or a count. 1 keeps them all."""
-    transform: Literal["rank_normal", "standardize", "none"] = "rank_normal"
-    """Rank-based inverse normal transform, z-scores, or the values as they are."""
+    transform: Transform | None = None
+    """Rank-based inverse normal transform, z-scores, division by the root of the SD, or the
+    values as they are. Default: `pareto` for counts, else `rank_normal`."""
     sparsity: Annotated[float, Field(ge=0, lt=1)] = 0
     """Drop this share of the features, keeping those that best follow the linked views."""
 
@@ -60,41 +66,42 @@ class Filter(Section):
 
 
 class Selection(Section):
-    """Which patients take part."""
+    """Which samples take part."""
 
     filters: dict[str, Filter] = Field(default_factory=dict)
     """Conditions by clinical column, such as `{purity: {min: 0.6}, gender: female}`."""
     min_patients: dict[str, PositiveInt] = Field(default_factory=dict)
-    """Drop levels with fewer training patients than this, such as `{tss: 10}`."""
+    """Drop levels with fewer training samples than this, such as `{tss: 10}`."""
     all_views: bool = False
-    """Keep only patients who have every view."""
+    """Keep only samples that have every view."""
     streaming: bool | None = None
     """Stream shards from storage, or hold them in memory. Default: stream above 2 GiB."""
 
 
 class Split(Section):
-    """Which patients are held out for the test."""
+    """Which samples are held out for the test."""
 
     test: Annotated[float, Field(ge=0, lt=1)] = 0.2
-    """The share of patients to hold out."""
+    """The share of samples to hold out."""
     test_ids: Location | None = None
-    """A file of test patients, one ID a line, in place of a random draw."""
+    """A file of test samples, one ID a line, in place of a random draw."""
     stratify: str | None = None
-    """Keep this clinical column's levels in proportion."""
+    """Keep this clinical column's levels in proportion, in the test and in validation."""
     by: str | None = None
-    """Hold out whole levels of this clinical column, such as sites."""
+    """Hold out whole levels of this clinical column, such as sites, for the test and for
+    validation."""
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
-        if self.test_ids and (given := self.model_fields_set & {"test", "stratify", "by"}):
-            raise ValueError(f"test_ids fixes the split, so remove '{min(given)}'")
+        if self.test_ids and "test" in self.model_fields_set:
+            raise ValueError("test_ids fixes the split, so remove 'test'")
         if self.stratify and self.by:
             raise ValueError("give either stratify or by")
         return self
 
 
 class CrossValidation(Section):
-    """Repeated K-fold cross-validation over all patients, beside the main fit."""
+    """Repeated K-fold cross-validation over all samples, beside the main fit."""
 
     folds: Annotated[int, Field(ge=2, le=100)] = 5
     """The number of folds. They follow `split.stratify` and `split.by`."""

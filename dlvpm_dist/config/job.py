@@ -13,7 +13,14 @@ from pydantic import (
 )
 
 from dlvpm_dist.config.analyses import Analyses, Compare, Report
-from dlvpm_dist.config.cohort import Confound, CrossValidation, Preprocessing, Selection, Split
+from dlvpm_dist.config.cohort import (
+    Confound,
+    CrossValidation,
+    Preprocessing,
+    Selection,
+    Split,
+    Transform,
+)
 from dlvpm_dist.config.edges import Edge, resolve_edges
 from dlvpm_dist.config.histology import HistologyInput
 from dlvpm_dist.config.inputs import MatrixInput, TableInput
@@ -82,6 +89,15 @@ class Settings(Section):
         return resolve_edges(self.edges, list(self.views)) if len(self.views) > 1 else []
 
     @property
+    def inner_split(self) -> Split:
+        """How validation samples are drawn from the training samples."""
+        return Split()
+
+    @property
+    def needs_validation(self) -> bool:
+        return False
+
+    @property
     def own_encoders(self) -> dict[str, str]:
         """The import paths of the user's own encoders, by view."""
         encoders = {view: self.encoder_of(view).encoder for view in self.views}
@@ -129,8 +145,8 @@ class View(MatrixInput, ViewSettings):
 class HistologyView(HistologyInput, ViewSettings):
     """A data type that is made from slides."""
 
-    transform: Literal["rank_normal", "standardize", "none"] = "standardize"
-    """Z-scores by default: ranks would flatten tiles, which vary more than patients do."""
+    transform: Transform | None = "standardize"
+    """Z-scores by default: ranks would flatten tiles, which vary more than samples do."""
 
 
 def _of_its_kind(given: Any, info: ValidationInfo) -> Any:
@@ -162,6 +178,15 @@ class Job(Settings):
     mlflow: bool = True
     """Log to `MLFLOW_TRACKING_URI`, or else to a store in the run's folder."""
     _run_folder: str | None = None
+
+    @property
+    def inner_split(self) -> Split:
+        share = self.tune.validation if self.tune else Split().test
+        return Split(test=share, stratify=self.split.stratify, by=self.split.by)
+
+    @property
+    def needs_validation(self) -> bool:
+        return self.tune is not None
 
     @property
     def histology(self) -> dict[str, HistologyView]:

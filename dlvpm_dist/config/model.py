@@ -51,6 +51,10 @@ class Model(EncoderSettings):
 
     n_dlvs: Annotated[int, Field(ge=1, le=MOST_DLVS)] = 5
     """The number of latent variables for each view."""
+    objective: Literal["contrastive", "correlation"] | None = None
+    """`contrastive` trains each sample to find its match in the linked views. `correlation` is the
+    paper's loss, which also pays for bent copies of a factor. Default: `contrastive`, unless all
+    encoders are `linear`."""
     orthogonalization: Literal["iterative", "whitening"] = "iterative"
     """How each view's DLVs are made uncorrelated."""
     whitening: Literal["zca", "cholesky"] = "zca"
@@ -61,23 +65,23 @@ class Model(EncoderSettings):
     """Where the `default` and `linear` encoders begin. The others always start at random."""
     shrinkage: NonNegativeFloat | None = None
     """A fixed ridge penalty for the start, with all features weighted alike; 0 is plain CCA.
-    Default: chosen for each view by leave-one-out error."""
+    Default: chosen for each view by cross-validation."""
     blend: Annotated[float, Field(ge=0, le=1)] | None = None
     """The share of the trained `default` encoder in its scores; the rest is its linear start.
-    Default: up to 0.2 for small or wide cohorts, else 1, unless validation clearly differs."""
+    Default: validation chooses, and keeps the start alone unless the network clearly gains."""
 
 
 class Train(Section):
     """Gradient descent with Adam."""
 
     epochs: Annotated[int, Field(ge=0)] | None = None
-    """Passes over the training patients. Default: a bound from the size of the cohort, within which
-    an inner validation set chooses, before a refit on all training patients."""
+    """Passes over the training samples. Default: a bound from the size of the cohort, within which
+    validation chooses, before a refit on all training samples."""
     patience: PositiveInt | None = None
-    """Stop early after this many epochs without a better validation score, then refit on all
-    training patients for the best number."""
+    """Stop early after this many epochs without more bits in validation, then refit on all
+    training samples for the best number."""
     batch_size: Annotated[int, Field(ge=2)] | None = None
-    """Patients in each step, over all workers together. Default: from the size of the cohort."""
+    """Samples in each step, over all workers together. Default: from the size of the cohort."""
     learning_rate: PositiveFloat = 0.001
     """The rate in the first epoch. The `default` encoder learns at ten times this."""
     decay: Annotated[float, Field(gt=0, le=1)] = 0.1

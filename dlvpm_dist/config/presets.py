@@ -5,7 +5,14 @@ from collections.abc import Container
 from typing import Any
 
 _PAPER: dict[str, dict[str, Any]] = {
-    "model": {"encoder": "attention", "l1": 0.01, "l2": 0.01, "dropout": 0.5, "start": "random"},
+    "model": {
+        "encoder": "attention",
+        "objective": "correlation",
+        "l1": 0.01,
+        "l2": 0.01,
+        "dropout": 0.5,
+        "start": "random",
+    },
     "train": {"epochs": 300, "decay": 0.1, "learning_rate": 0.001},
 }
 PAPER_GRID = {"batch_size": [32, 64, 128, 256], "learning_rate": [0.01, 0.001, 0.0001]}

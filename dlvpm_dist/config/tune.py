@@ -33,7 +33,7 @@ class Range(Section):
 
 
 class Tune(Section):
-    """A sweep on an inner split of the training patients, before a refit on all of them.
+    """A sweep on an inner split of the training samples, before a refit on all of them.
 
     Any other key names what to search: a `model` or `train` key, or a view's encoder key as
     `views.NAME.KEY`, with a list of values or a range. With none, it searches the paper's
@@ -51,7 +51,7 @@ class Tune(Section):
     asha: bool = False
     """Stop trials that fall behind, by asynchronous successive halving."""
     validation: Annotated[float, Field(gt=0, lt=1)] = 0.2
-    """The share of training patients on which trials are compared."""
+    """The share of training samples on which trials are compared."""
     workers_per_trial: PositiveInt = 1
     """Above 1, each trial is a Ray Train run of that many workers."""
     trials_at_once: PositiveInt | None = None

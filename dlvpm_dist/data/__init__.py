@@ -1,1 +1,1 @@
-"""Cohorts: patients, splits, preprocessing and shards."""
+"""Cohorts: samples, splits, preprocessing and shards."""

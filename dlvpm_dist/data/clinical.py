@@ -8,7 +8,7 @@ from dlvpm_dist.errors import UserError, suggestion
 
 
 def clinical_column(clinical: pd.DataFrame | None, name: str, patients: Sequence[str]) -> pd.Series:
-    """The column's text for these patients, with NaN for any who have no value or no row."""
+    """The column's text for these samples, with NaN for any that have no value or no row."""
     if clinical is None:
         raise UserError(f"The column '{name}' is needed, but there is no clinical table.")
     if name not in clinical.columns:

@@ -1,21 +1,23 @@
-"""A prepared cohort: its patients in a seeded order, its fitted preprocessing and its rows."""
+"""A prepared cohort: its samples in a seeded order, its fitted preprocessing and its rows."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 import pandas as pd
 
 from dlvpm_dist import storage
 from dlvpm_dist.data.confound_coding import ConfoundCoding
-from dlvpm_dist.data.preprocessing import Preprocessor
+from dlvpm_dist.data.preprocessing import Preprocessor, confound_mask, confound_owners
 from dlvpm_dist.data.rows import Rows
 from dlvpm_dist.data.shards import read_shard
+from dlvpm_dist.data.sparse_view import ViewBuilder
 
 _SHARD_BYTES = 8 * 2**20
 _FEWEST_SHARD_ROWS = 32
-_FEWEST_SHARDS = 12
+_FEWEST_SHARDS = 10
 
 ShardLoader = Callable[[Sequence[str]], Iterable[Rows]]
 """Reads shard files, and yields them in the order given."""
@@ -27,15 +29,20 @@ def read_in_turn(locations: Sequence[str]) -> Iterable[Rows]:
 
 @dataclass(frozen=True)
 class Layout:
-    """Rows run: training patients, of whom the last can serve for validation; then the test."""
+    """Rows run: inner, validation, test, unadjusted. The first two are the training samples.
+
+    An unadjusted sample lacks the value of a confound. It is scored, and used for nothing else.
+    """
 
     n_inner: int
     n_training: int
+    n_adjusted: int
     n_patients: int
     widths: tuple[int, ...]
+    sparse: tuple[bool, ...]
     n_confounds: int
     complete: bool
-    """Whether every patient has every view."""
+    """Whether every sample has every view."""
     streaming: bool
     bounds: tuple[int, ...]
     """Shard i holds the rows from `bounds[i]` up to `bounds[i + 1]`."""
@@ -54,7 +61,7 @@ class Layout:
 
     @property
     def test(self) -> range:
-        return range(self.n_training, self.n_patients)
+        return range(self.n_training, self.n_adjusted)
 
     @property
     def everyone(self) -> range:
@@ -66,17 +73,19 @@ class Layout:
     def rows_of(self, shard: int) -> range:
         return range(self.bounds[shard], self.bounds[shard + 1])
 
-    def zeros(self, n_rows: int) -> Rows:
-        return Rows.zeros(n_rows, self.widths, self.n_confounds)
+    def splits(self) -> np.ndarray:
+        """Each row's label in a table of scores."""
+        sizes = np.diff([0, self.n_training, self.n_adjusted, self.n_patients])
+        return np.repeat(["train", "test", "unadjusted"], sizes)
 
 
-def shard_bounds(role_ends: Sequence[int], row_width: int) -> tuple[int, ...]:
-    """Equal shards that never straddle two roles, and enough for several workers to share."""
-    size = max(_FEWEST_SHARD_ROWS, _SHARD_BYTES // (4 * row_width))
-    size = max(1, min(size, -(-role_ends[-1] // _FEWEST_SHARDS)))
-    bounds = {0}
+def shard_bounds(role_ends: Sequence[int], row_bytes: float) -> tuple[int, ...]:
+    """Equal shards that never straddle two roles, and enough for workers and folds to share."""
+    most, bounds = max(_FEWEST_SHARD_ROWS, int(_SHARD_BYTES / row_bytes)), {0}
     for start, stop in pairwise([0, *role_ends]):
-        bounds.update(np.linspace(start, stop, -(-(stop - start) // size) + 1).astype(int).tolist())
+        size = min(most, math.ceil(stop / _FEWEST_SHARDS))
+        count = math.ceil((stop - start) / size)
+        bounds.update(np.linspace(start, stop, count + 1).astype(int).tolist())
     return tuple(sorted(bounds))
 
 
@@ -85,8 +94,29 @@ class Shards:
     """Where the rows are: in memory, or in a folder. This is all that a worker is sent."""
 
     layout: Layout
+    backgrounds: tuple[np.ndarray | None, ...]
+    """Of the views that are sparse."""
+    confound_owners: list[int | None]
     held: Rows | None = None
     folder: str = ""
+
+    @classmethod
+    def of(
+        cls,
+        layout: Layout,
+        preprocessors: Mapping[str, Preprocessor],
+        folder: str = "",
+        held: Rows | None = None,
+    ) -> "Shards":
+        views = zip(preprocessors.values(), layout.sparse, strict=True)
+        backgrounds = tuple(one.background if sparse else None for one, sparse in views)
+        n_shared = layout.n_confounds - len(confound_owners(0, preprocessors.values()))
+        owners = confound_owners(n_shared, preprocessors.values())
+        return cls(layout, backgrounds, owners, held, folder)
+
+    @property
+    def confound_mask(self) -> np.ndarray:
+        return confound_mask(self.confound_owners, len(self.backgrounds))
 
     def location(self, shard: int) -> str:
         return storage.join(self.folder, "shards", f"{shard:06d}.parquet")
@@ -97,14 +127,26 @@ class Shards:
         spans = map(self.layout.rows_of, shards)
         return (self.held[span.start : span.stop] for span in spans)
 
+    def builders(self, n_rows: int) -> list[ViewBuilder]:
+        views = zip(self.layout.widths, self.backgrounds, strict=True)
+        return [ViewBuilder(n_rows, width, background) for width, background in views]
+
+    def joined(self, parts: Iterable[Rows], n_rows: int) -> Rows:
+        """The parts as one, in memory of its own. Only one dense part is held at a time."""
+        layout, builders, start = self.layout, self.builders(n_rows), 0
+        index, present = np.zeros(n_rows, np.int64), np.zeros((n_rows, len(builders)), bool)
+        confounds = np.zeros((n_rows, layout.n_confounds), np.float32)
+        for part in parts:
+            rows, start = np.arange(start, start + len(part)), start + len(part)
+            index[rows], present[rows], confounds[rows] = part.index, part.present, part.confounds
+            for builder, view in zip(builders, part.views, strict=True):
+                builder.put(rows, view)
+        return Rows(index, [builder.build() for builder in builders], present, confounds)
+
     def collect(self, shards: Sequence[int], parts: Iterator[Rows]) -> Rows:
         """Join the next `len(shards)` parts, which are those shards."""
-        rows = self.layout.zeros(sum(len(self.layout.rows_of(shard)) for shard in shards))
-        start = 0
-        for _, part in zip(shards, parts, strict=False):
-            rows.fill(start, part)
-            start += len(part)
-        return rows
+        n_rows = sum(len(self.layout.rows_of(shard)) for shard in shards)
+        return self.joined(islice(parts, len(shards)), n_rows)
 
     def load(self, rows: range) -> Rows:
         """A whole role in memory, such as `layout.training`."""
@@ -135,3 +177,8 @@ class Cohort:
     @property
     def views(self) -> list[str]:
         return list(self.preprocessors)
+
+    def batches(self, rows: range) -> np.ndarray:
+        """For held-out rows, what the model could not remove: see `ConfoundCoding.batches`."""
+        fitted, samples = self.patients[: rows.start], self.patients[rows.start : rows.stop]
+        return self.confounds.batches(self.clinical, samples, fitted)

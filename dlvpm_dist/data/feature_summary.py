@@ -1,9 +1,11 @@
 """Each feature's count, mean, variance and range, gathered piece by piece."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csr_array
 
+from dlvpm_dist.data.blocks import Block, with_values
 from dlvpm_dist.errors import UserError
 
 _CELLS_AT_ONCE = 2**20
@@ -25,9 +27,12 @@ class FeatureSummary:
     squares: np.ndarray  # summed about the mean
     low: np.ndarray
     high: np.ndarray
+    nonzero: np.ndarray
 
     @classmethod
-    def of(cls, raw: np.ndarray, log: bool) -> "FeatureSummary":
+    def of(cls, raw: Block, log: bool) -> "FeatureSummary":
+        if not isinstance(raw, np.ndarray):
+            return cls(*_summarise_sparse(with_values(raw, logged(raw.data)) if log else raw))
         step = max(1, _CELLS_AT_ONCE // max(1, len(raw)))
         blocks = (raw[:, start : start + step] for start in range(0, raw.shape[1], step))
         parts = [_summarise(logged(block) if log else block) for block in blocks]
@@ -38,7 +43,7 @@ class FeatureSummary:
         return self.squares / np.maximum(self.count, 1)
 
     def __getitem__(self, features: np.ndarray) -> "FeatureSummary":
-        return FeatureSummary(*(part[features] for part in astuple(self)))
+        return FeatureSummary(*(part[features] for part in vars(self).values()))
 
     def __add__(self, other: "FeatureSummary") -> "FeatureSummary":
         count = self.count + other.count
@@ -49,6 +54,7 @@ class FeatureSummary:
             self.squares + other.squares + shift**2 * share * self.count,
             np.minimum(self.low, other.low),
             np.maximum(self.high, other.high),
+            self.nonzero + other.nonzero,
         )
 
 
@@ -61,4 +67,18 @@ def _summarise(block: np.ndarray) -> tuple[np.ndarray, ...]:
     values -= mean
     values[missing] = 0
     low, high = np.fmin.reduce(block, 0, initial=np.inf), np.fmax.reduce(block, 0, initial=-np.inf)
-    return count, mean, np.einsum("ij,ij->j", values, values), low, high
+    nonzero = (block != 0).sum(0) - (len(block) - count)
+    return count, mean, np.einsum("ij,ij->j", values, values), low, high, nonzero
+
+
+def _summarise_sparse(block: csr_array) -> tuple[np.ndarray, ...]:
+    (n_rows, width), stored = block.shape, block.data != 0
+    values, columns = block.data[stored], block.indices[stored].astype(np.intp)
+    nonzero = np.bincount(columns, minlength=width)
+    mean = np.bincount(columns, values, width) / n_rows
+    squares = np.bincount(columns, np.square(values - mean[columns]), width)
+    low = np.where(nonzero < n_rows, 0, np.inf).astype(np.float32)
+    high = 0 - low
+    np.minimum.at(low, columns, values)
+    np.maximum.at(high, columns, values)
+    return np.full(width, n_rows), mean, squares + (n_rows - nonzero) * mean**2, low, high, nonzero

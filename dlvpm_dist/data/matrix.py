@@ -1,11 +1,13 @@
 """One view's raw numbers, which may be too many to hold at once."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
+
+from dlvpm_dist.data.blocks import Block, as_block, dense, stacked
 
 
 @dataclass(frozen=True)
@@ -13,8 +15,8 @@ class Piece:
     """Some rows of a matrix. It pickles, so that any worker can read it."""
 
     samples: Sequence[str]
-    read: Callable[[], np.ndarray]
-    """Returns dense float32 [samples, features], with NaN for a missing cell and no infinity."""
+    read: Callable[[], Block]
+    """Its values, among which is no infinity."""
 
 
 @dataclass(frozen=True)
@@ -25,10 +27,12 @@ class Matrix:
     pieces: Sequence[Piece]
     absent_is_zero: bool = False
     """True for mutation calls: a gene that is not listed is unmutated, not unmeasured."""
+    stored_share: float | None = None
+    """If the pieces are sparse, the share of cells that they store."""
 
     @classmethod
     def held(cls, samples: Sequence[str], features: Sequence[str], values: np.ndarray) -> "Matrix":
-        return cls(features, [Piece(samples, partial(np.asarray, values, np.float32))])
+        return cls(features, [Piece(samples, partial(as_block, values))])
 
     @property
     def samples(self) -> list[str]:
@@ -39,22 +43,37 @@ class Matrix:
         return sum(len(piece.samples) for piece in self.pieces), len(self.features)
 
     def blocks(self) -> Iterator[tuple[Sequence[str], np.ndarray]]:
-        return ((piece.samples, piece.read()) for piece in self.pieces)
+        return ((piece.samples, dense(piece.read())) for piece in self.pieces)
+
+    def read(self) -> Block:
+        return stacked([piece.read() for piece in self.pieces])
+
+    def in_memory(self) -> "Matrix":
+        """A copy that no longer reads its file."""
+        pieces = [Piece(p.samples, partial(_same, _contiguous(p.read()))) for p in self.pieces]
+        return replace(self, pieces=pieces)
 
     def to_numpy(self) -> np.ndarray:
-        blocks = [piece.read() for piece in self.pieces]
-        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+        return dense(self.read())
 
     def to_frame(self) -> pd.DataFrame:
         return pd.DataFrame(self.to_numpy(), self.samples, list(self.features))
 
 
+def _contiguous(block: Block) -> Block:
+    return np.ascontiguousarray(block) if isinstance(block, np.ndarray) else block
+
+
+def _same(block: Block) -> Block:
+    return block
+
+
 @dataclass(frozen=True)
 class RawCohort:
-    """Views and clinical data in which one patient has one ID throughout."""
+    """Views and clinical data in which one sample has one ID throughout."""
 
     views: dict[str, Matrix]
     clinical: pd.DataFrame | None = None
-    """Indexed by patient. Cells are text, or NaN where missing."""
+    """Indexed by sample. Cells are text, or NaN where missing."""
     notes: dict[str, list[str]] = field(default_factory=dict)
     """For each view and for "clinical": how it was understood, and what was dropped and why."""

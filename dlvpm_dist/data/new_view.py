@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from scipy.sparse import issparse
 
+from dlvpm_dist.data.blocks import Block, dense, take_columns
 from dlvpm_dist.data.matrix import Matrix, Piece
 from dlvpm_dist.data.pieces import Runner
 from dlvpm_dist.data.scale_check import ScaleCheck
@@ -19,7 +21,7 @@ _MOST_CELLS_IN_SAMPLE = 2**26
 _MOST_TASKS = 32
 
 T = TypeVar("T")
-Step = Callable[[Sequence[str], np.ndarray], T]
+Step = Callable[[Sequence[str], Block], T]
 
 
 class Survey(NamedTuple):
@@ -72,14 +74,16 @@ def _take_steps(
 ) -> list[T]:
     results = []
     for piece in pieces:
-        values = piece.read().take(columns, axis=1)
-        values[:, columns < 0] = fill
+        values = take_columns(piece.read(), columns.clip(0))
+        if (columns < 0).any():
+            values = dense(values)
+            values[:, columns < 0] = fill
         results.append(step(piece.samples, values))
     return results
 
 
-def _survey(check: ScaleCheck, chosen: set[str], samples: Sequence[str], raw: np.ndarray) -> Survey:
-    known = ~np.isnan(raw)
-    lowest = float(np.fmin.reduce(raw, None, initial=np.inf))
-    rows = raw[[name in chosen for name in samples]]
+def _survey(check: ScaleCheck, chosen: set[str], samples: Sequence[str], raw: Block) -> Survey:
+    known: Any = np.broadcast_to(True, raw.shape) if issparse(raw) else ~np.isnan(raw)
+    lowest = float(raw.min() if issparse(raw) else np.fmin.reduce(raw, None, initial=np.inf))
+    rows = dense(raw[np.array([name in chosen for name in samples])])
     return Survey(known.any(0), known.sum(1), check.strays(raw), lowest, rows)

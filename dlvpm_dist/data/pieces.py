@@ -1,7 +1,7 @@
 """The passes that preparation makes over a raw view. Each piece is one task."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial, reduce
 from operator import add
 from typing import Any
@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dlvpm_dist.data.blocks import Block, stacked, take_columns
+from dlvpm_dist.data.counts import Totals
 from dlvpm_dist.data.feature_summary import FeatureSummary
 from dlvpm_dist.data.matrix import Matrix
 from dlvpm_dist.data.preprocessing import Preprocessor
+from dlvpm_dist.data.sparse_view import ViewBuilder, ViewValues
 
 Task = Callable[[], Any]
 Runner = Callable[[Sequence[Task]], Iterable[Any]]
@@ -23,55 +26,84 @@ def run_in_turn(tasks: Sequence[Task]) -> Iterable[Any]:
 
 
 @dataclass(frozen=True)
+class Recipe:
+    """How a view's raw blocks become its prepared values."""
+
+    columns: np.ndarray
+    preprocessor: Preprocessor
+    sparse: bool
+
+    def __call__(self, kept_columns: Block) -> ViewValues:
+        return (self.preprocessor.sparsely if self.sparse else self.preprocessor)(kept_columns)
+
+    def builder(self, n_rows: int) -> ViewBuilder:
+        background = self.preprocessor.background if self.sparse else None
+        return ViewBuilder(n_rows, len(self.columns), background)
+
+
+@dataclass(frozen=True)
 class PlacedPiece:
-    """A piece whose rows know their place in the cohort; -1 for a patient who is left out."""
+    """Some rows of a piece, which know their places in the cohort."""
 
-    read: Callable[[], np.ndarray]
-    places: np.ndarray
+    read: Callable[[], Block]
+    wanted: np.ndarray  # bool [rows of the piece]
+    places: np.ndarray  # [wanted rows]
 
-    def take(self, wanted: np.ndarray, columns: np.ndarray | None = None) -> np.ndarray:
+    def where(self, kept: np.ndarray) -> "PlacedPiece":
+        wanted = self.wanted.copy()
+        wanted[self.wanted] = kept
+        return PlacedPiece(self.read, wanted, self.places[kept])
+
+    def values(self, columns: np.ndarray | None = None) -> Block:
         values = self.read()
-        values = values if wanted.all() else values[wanted]
-        return values if columns is None else values.take(columns, axis=1)
+        values = values if self.wanted.all() else values[self.wanted]
+        return values if columns is None else take_columns(values, columns)
 
-    def summary(self, n_training: int, log: bool) -> FeatureSummary:
-        return FeatureSummary.of(self.take((self.places >= 0) & (self.places < n_training)), log)
+    def summary(self, log: bool) -> FeatureSummary:
+        return FeatureSummary.of(self.values(), log)
 
-    def preprocessed(self, columns: np.ndarray, preprocessor: Preprocessor) -> np.ndarray:
-        return preprocessor(self.take(self.places >= 0, columns))
+    def totals(self) -> Totals:
+        return Totals.of(self.values())
+
+    def prepared(self, recipe: Recipe) -> ViewValues:
+        return recipe(self.values(recipe.columns))
 
 
+@dataclass(frozen=True)
 class PlacedView:
-    def __init__(self, matrix: Matrix, patients: pd.Index, runner: Runner) -> None:
-        self.features, self.runner = matrix.features, runner
-        pieces = (PlacedPiece(p.read, patients.get_indexer(p.samples)) for p in matrix.pieces)
-        self.pieces = [piece for piece in pieces if (piece.places >= 0).any()]
-        self.present = np.zeros(len(patients), bool)
-        for piece in self.pieces:
-            self.present[piece.places[piece.places >= 0]] = True
+    """The rows of a view that belong to the cohort, or to a part of it."""
 
-    def summary(self, n_training: int, log: bool) -> FeatureSummary:
-        tasks = [partial(piece.summary, n_training, log) for piece in self.pieces]
-        return reduce(add, self.runner(tasks))
+    pieces: list[PlacedPiece]
+    runner: Runner
 
-    def raw_rows(self, places: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """The values at these sorted places, all of which have the view."""
-        masks = [(piece, np.isin(piece.places, places)) for piece in self.pieces]
-        masks = [(piece, mask) for piece, mask in masks if mask.any()]
-        blocks = self.runner([partial(piece.take, mask, columns) for piece, mask in masks])
-        rows = np.empty((len(places), len(columns)), np.float32)
-        for (piece, mask), block in zip(masks, blocks, strict=True):
-            rows[np.searchsorted(places, piece.places[mask])] = block
-        return rows
-
-    def preprocess_into(
-        self, values: np.ndarray, columns: np.ndarray, preprocessor: Preprocessor, skip: np.ndarray
-    ) -> None:
-        """Fill the rows of `values`, but for the places in `skip`."""
+    @classmethod
+    def of(cls, matrix: Matrix, samples: pd.Index, runner: Runner) -> "PlacedView":
         pieces = [
-            replace(p, places=np.where(np.isin(p.places, skip), -1, p.places)) for p in self.pieces
+            PlacedPiece(p.read, np.ones(len(p.samples), bool), samples.get_indexer(p.samples))
+            for p in matrix.pieces
         ]
-        pieces = [piece for piece in pieces if (piece.places >= 0).any()]
-        tasks = [partial(piece.preprocessed, columns, preprocessor) for piece in pieces]
-        for piece, block in zip(pieces, self.runner(tasks), strict=True):
-            values[piece.places[piece.places >= 0]] = block
+        return cls(pieces, runner).where(lambda places: places >= 0)
+
+    def where(self, keeps: Callable[[np.ndarray], np.ndarray]) -> "PlacedView":
+        """The rows whose places pass a test."""
+        pieces = (piece.where(keeps(piece.places)) for piece in self.pieces)
+        return PlacedView([piece for piece in pieces if len(piece.places)], self.runner)
+
+    @property
+    def places(self) -> np.ndarray:
+        return np.concatenate([np.zeros(0, np.int64), *(piece.places for piece in self.pieces)])
+
+    def summary(self, log: bool) -> FeatureSummary:
+        return reduce(add, self.runner([partial(piece.summary, log) for piece in self.pieces]))
+
+    def totals(self) -> Totals:
+        return Totals.joined(list(self.runner([piece.totals for piece in self.pieces])))
+
+    def values(self, columns: np.ndarray) -> Block:
+        """Raw, with the rows in the order of `places`."""
+        return stacked(list(self.runner([partial(p.values, columns) for p in self.pieces])))
+
+    def prepare_into(self, builder: ViewBuilder, recipe: Recipe) -> None:
+        tasks = [partial(piece.prepared, recipe) for piece in self.pieces]
+        for piece, part in zip(self.pieces, self.runner(tasks), strict=True):
+            builder.put(piece.places, part)

@@ -1,24 +1,30 @@
 """One view's fitted preprocessing: which features are kept, and how their values are mapped."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.special import ndtri
 
-from dlvpm_dist.config.cohort import Preprocessing
+from dlvpm_dist.data.blocks import Block, dense, with_values
+from dlvpm_dist.data.counts import DepthScaling
 from dlvpm_dist.data.feature_summary import FeatureSummary, logged
+from dlvpm_dist.data.sparse_view import SparseView
+from dlvpm_dist.data.technical_depth import TechnicalDepth
 from dlvpm_dist.errors import UserError
 
 _MOST_KNOTS = 128
-# Beyond this and the training range, a z-score says more about an error than about the patient.
+# Beyond this and the training range, a z-score says more about an error than about the sample.
 _LARGEST_Z = 6
 _COLUMNS_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
 class Preprocessor:
-    """All statistics are those of the training patients, after the log if there is one."""
+    """All statistics are of the inner training samples, after any depth scaling and log."""
 
     features: list[str]
     log: bool
@@ -29,26 +35,75 @@ class Preprocessor:
     high: np.ndarray
     quantiles: np.ndarray  # [features, knots]; no knots unless the transform is rank_normal
     normal_scores: np.ndarray  # [features, knots]: where each quantile maps to
+    typical_sd: float = 1
+    """The mean SD, by which Pareto scaling gives the features a mean variance of 1."""
+    depth: DepthScaling | None = None
+    """For counts. It needs all of a sample's features, so it comes before anything else here."""
+    technical_depth: TechnicalDepth | None = None
+    """A confound of this view alone."""
 
     ARRAYS = ("mean", "sd", "low", "high", "quantiles", "normal_scores")
 
-    def __call__(self, raw: np.ndarray) -> np.ndarray:
-        """float32 [rows, features] from raw values whose columns follow `features`."""
-        values = logged(raw) if self.log else raw
-        if self.transform == "none":
-            return np.where(np.isnan(values), self.mean, values).astype(np.float32, copy=False)
+    def __call__(self, raw: Block) -> np.ndarray:
+        """float32 [rows, features] from values whose columns follow `features`."""
+        values = logged(dense(raw)) if self.log else dense(raw)
         if self.transform == "rank_normal":
-            mapped = _interpolate(values, self.quantiles, self.normal_scores)
+            return _gaps_to_zero(_interpolate(values, self.quantiles, self.normal_scores))
+        return self._rescaled(values, slice(None))
+
+    def sparsely(self, raw: Block) -> SparseView:
+        """The same values, with work and memory only for the cells that are not zero."""
+        block, background = csr_array(raw), self.background
+        values = logged(block.data) if self.log else block.data
+        if self.transform == "rank_normal":
+            block = _interpolate_sparse(with_values(block, values), self)
+            mapped = _gaps_to_zero(block.data)
         else:
-            reach = _LARGEST_Z * self.sd
-            low, high = np.minimum(self.low, self.mean - reach), self.mean + reach
-            mapped = (values.clip(low, np.maximum(self.high, high)) - self.mean) / self.sd
-        mapped[np.isnan(mapped)] = 0
-        return mapped
+            mapped = self._rescaled(values, block.indices.astype(np.intp))
+        return SparseView(with_values(block, mapped - background[block.indices]), background)
+
+    @cached_property
+    def background(self) -> np.ndarray:
+        """What a zero becomes in each feature."""
+        return self(np.zeros((1, len(self.features)), np.float32))[0]
+
+    @property
+    def divisor(self) -> np.ndarray:
+        """What each centred feature is divided by. For ranks, its like near the mean."""
+        if self.transform == "pareto":
+            return np.sqrt(self.sd * self.typical_sd)
+        return np.ones_like(self.sd) if self.transform == "none" else self.sd
+
+    @property
+    def output_moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and SD of each preprocessed feature."""
+        return self.mean * (self.transform == "none"), self.sd / self.divisor
+
+    def _rescaled(self, values: np.ndarray, columns: slice | np.ndarray) -> np.ndarray:
+        mean = self.mean[columns]
+        if self.transform == "none":
+            return np.where(np.isnan(values), mean, values).astype(np.float32, copy=False)
+        low = np.minimum(self.low, self.mean - _LARGEST_Z * self.sd)[columns]
+        high = np.maximum(self.high, self.mean + _LARGEST_Z * self.sd)[columns]
+        return _gaps_to_zero((values.clip(low, high) - mean) / self.divisor[columns])
 
     def narrowed(self, kept: np.ndarray) -> "Preprocessor":
         arrays = {name: getattr(self, name)[kept] for name in self.ARRAYS}
         return replace(self, features=[self.features[i] for i in kept], **arrays)
+
+
+def confound_owners(n_shared: int, preprocessors: Iterable[Preprocessor]) -> list[int | None]:
+    """For each confound column, the one view that it belongs to, or None if it is everyone's."""
+    owners: list[int | None] = [None] * n_shared
+    for view, one in enumerate(preprocessors):
+        owners += [view] * (one.technical_depth.coding.width if one.technical_depth else 0)
+    return owners
+
+
+def confound_mask(owners: Sequence[int | None], n_views: int) -> np.ndarray:
+    """float32 [views, columns], with 1 for the confounds that are removed from each view."""
+    mask = [[owner in (None, view) for owner in owners] for view in range(n_views)]
+    return np.array(mask, np.float32).reshape(n_views, len(owners))
 
 
 def choose_features(
@@ -66,32 +121,35 @@ def choose_features(
 
 
 def fit_preprocessor(
-    features: list[str], summary: FeatureSummary, sample: np.ndarray, options: Preprocessing
+    features: list[str], summary: FeatureSummary, sample: Block, log: bool, transform: str
 ) -> Preprocessor:
-    """`summary` covers all training patients, and `sample` holds raw rows of some or all."""
+    """`summary` covers all the samples to fit to, and `sample` holds raw rows of some or all."""
     quantiles = normal_scores = np.zeros((len(features), 0), np.float32)
-    if options.transform == "rank_normal":
-        values = logged(sample) if options.log else sample
+    if transform == "rank_normal":
         starts = range(0, len(features), _COLUMNS_AT_ONCE)
-        parts = [_normal_knots(values[:, i : i + _COLUMNS_AT_ONCE]) for i in starts]
+        blocks = (dense(sample[:, i : i + _COLUMNS_AT_ONCE]) for i in starts)
+        parts = [_normal_knots(logged(block) if log else block) for block in blocks]
         quantiles, normal_scores = (np.concatenate(part) for part in zip(*parts, strict=True))
     moments = (summary.mean, np.sqrt(summary.variance), summary.low, summary.high)
     mean, sd, low, high = (moment.astype(np.float32) for moment in moments)
     return Preprocessor(
-        features, options.log, options.transform, mean, sd, low, high, quantiles, normal_scores
+        features, log, transform, mean, sd, low, high, quantiles, normal_scores, float(sd.mean())
     )
 
 
-def fit_to_values(
-    features: Sequence[str], raw: np.ndarray, options: Preprocessing
-) -> tuple[Preprocessor, np.ndarray]:
-    """A preprocessor for rows held in memory, and the columns that it takes."""
-    summary = FeatureSummary.of(raw, options.log)
-    kept = choose_features(features, summary, options.top_variance)
+def fit_ranks(features: Sequence[str], raw: np.ndarray) -> tuple[Preprocessor, np.ndarray]:
+    """A rank-normal preprocessor for rows held in memory, and the columns that it takes."""
+    summary = FeatureSummary.of(raw, log=False)
+    kept = choose_features(features, summary, None)
     if not len(kept):
         raise UserError("No feature varies between these samples.")
     names = [features[i] for i in kept]
-    return fit_preprocessor(names, summary[kept], raw[:, kept], options), kept
+    return fit_preprocessor(names, summary[kept], raw[:, kept], False, "rank_normal"), kept
+
+
+def _gaps_to_zero(mapped: np.ndarray) -> np.ndarray:
+    mapped[np.isnan(mapped)] = 0
+    return mapped
 
 
 def _normal_knots(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -139,3 +197,12 @@ def _interpolate(values: np.ndarray, knots: np.ndarray, images: np.ndarray) -> n
             column[:] = np.interp(column, *line)
         mapped[:, some] = columns.T
     return mapped
+
+
+def _interpolate_sparse(block: csr_array, fitted: Preprocessor) -> csr_array:
+    by_column = block.tocsc()
+    for column, (start, stop) in enumerate(pairwise(by_column.indptr.tolist())):
+        if start < stop:
+            cells = by_column.data[start:stop]
+            cells[:] = np.interp(cells, fitted.quantiles[column], fitted.normal_scores[column])
+    return by_column.tocsr()

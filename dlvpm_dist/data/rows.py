@@ -1,15 +1,17 @@
-"""Preprocessed patients, with all their views side by side."""
+"""Preprocessed samples, with all their views side by side."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+
+from dlvpm_dist.data.blocks import dense
+from dlvpm_dist.data.sparse_view import ViewValues
 
 
 @dataclass(frozen=True)
 class Rows:
-    index: np.ndarray  # int64 [rows]: each patient's place in the cohort
-    views: list[np.ndarray]  # float32 [rows, features] each; zeros where the view is absent
+    index: np.ndarray  # int64 [rows]: each sample's place in the cohort
+    views: list[ViewValues]  # float32 [rows, features] each; meaningless where the view is absent
     present: np.ndarray  # bool [rows, views]
     confounds: np.ndarray  # float32 [rows, columns]
 
@@ -20,19 +22,13 @@ class Rows:
         views = [view[rows] for view in self.views]
         return Rows(self.index[rows], views, self.present[rows], self.confounds[rows])
 
-    @classmethod
-    def zeros(cls, n_rows: int, widths: Sequence[int], n_confounds: int) -> "Rows":
-        return cls(
-            np.zeros(n_rows, np.int64),
-            [np.zeros((n_rows, width), np.float32) for width in widths],
-            np.zeros((n_rows, len(widths)), bool),
-            np.zeros((n_rows, n_confounds), np.float32),
-        )
+    def before(self, place: int) -> "Rows":
+        """The rows that come before this place in the cohort."""
+        return self[: int(np.searchsorted(self.index, place))]
 
-    def fill(self, start: int, part: "Rows") -> None:
-        """Overwrite the rows from `start` on."""
-        for mine, theirs in zip(self.arrays(), part.arrays(), strict=True):
-            mine[start : start + len(part)] = theirs
+    @property
+    def dense_views(self) -> list[np.ndarray]:
+        return [dense(view) for view in self.views]
 
-    def arrays(self) -> list[np.ndarray]:
-        return [self.index, self.present, self.confounds, *self.views]
+    def densified(self) -> "Rows":
+        return replace(self, views=[*self.dense_views])

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dlvpm_dist.data.blocks import Block, dense, take_columns
 from dlvpm_dist.data.preprocessing import Preprocessor
 
 _MOST_FEATURES = 2000
@@ -23,7 +24,7 @@ _BINARY_SLACK = 0.25
 
 @dataclass(frozen=True)
 class ScaleCheck:
-    """The usual range of some features: that of all but about 2% of training patients a side."""
+    """The usual range of some features: that of all but about 2% of training samples a side."""
 
     columns: np.ndarray
     log: bool
@@ -39,10 +40,10 @@ class ScaleCheck:
         some = preprocessor.narrowed(columns)
         return cls(columns, some.log, some.mean, *_usual_range(some), n_training)
 
-    def strays(self, raw: np.ndarray) -> np.ndarray:
+    def strays(self, raw: Block) -> np.ndarray:
         """For each row, judged by itself, whether it is plainly on another scale."""
         values = self._values(raw)
-        # The fewer the training patients, the less their range says.
+        # The fewer the training samples, the less their range says.
         margin = 0.5 + 20 / self.n_training
         sides = _sides(values, self._beyond(self.lower, margin), self._beyond(self.upper, margin))
         return (self._drift(sides, values) > _SHARE_FAR) | self._is_flat(values)
@@ -69,8 +70,8 @@ class ScaleCheck:
             return f"all values lie within {span:.2g}, where one feature spanned {usual:.2g}"
         return None
 
-    def _values(self, raw: np.ndarray) -> np.ndarray:
-        values = raw.take(self.columns, axis=1)
+    def _values(self, raw: Block) -> np.ndarray:
+        values = dense(take_columns(raw, self.columns))
         return np.sign(values) * np.log2(1 + np.abs(values)) if self.log else values
 
     def _drift(self, sides: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -17,14 +17,14 @@ def dlv_names(n_dlvs: int) -> list[str]:
 def frames_by_view(
     scores: np.ndarray, views: Sequence[str], patients: Sequence[str]
 ) -> dict[str, pd.DataFrame]:
-    """From [views, patients, dlvs] with NaN for absent views, to each view's own patients."""
+    """From [views, samples, dlvs] with NaN for absent views, to each view's own samples."""
     index, columns = pd.Index(patients, name="sample"), dlv_names(scores.shape[2])
     frames = (pd.DataFrame(of_view, index, columns).dropna() for of_view in scores)
     return dict(zip(views, frames, strict=True))
 
 
 def score_table(frames: Mapping[str, pd.DataFrame], split: pd.Series | str) -> pd.DataFrame:
-    """`split` labels each patient, or all alike."""
+    """`split` labels each sample, or all alike."""
     parts = []
     for view, frame in frames.items():
         part = frame.sort_index().rename_axis("sample").reset_index()

@@ -10,14 +10,17 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from dlvpm_dist import storage
 from dlvpm_dist.data.cohort import Shards
-from dlvpm_dist.data.pieces import PlacedPiece, PlacedView, Runner, Task
-from dlvpm_dist.data.preprocessing import Preprocessor
+from dlvpm_dist.data.pieces import PlacedPiece, PlacedView, Recipe, Runner
+from dlvpm_dist.data.rows import Rows
 from dlvpm_dist.data.shards import write_shard
+from dlvpm_dist.data.sparse_view import SparseView, ViewBuilder, ViewValues
 
 _SHARDS_IN_RUN = 16
+_SPARSE_CELL = np.dtype([("feature", np.int32), ("value", np.float32)])
 
 
 @dataclass(frozen=True)
@@ -26,65 +29,73 @@ class _Span:
 
     view: int
     location: str
-    first_row: int
     places: np.ndarray
+    starts: np.ndarray  # [rows + 1]: the cells of the spill that come before each row
 
     def between(self, start: int, stop: int) -> "_Span":
         low, high = np.searchsorted(self.places, [start, stop])
-        return _Span(self.view, self.location, int(low), self.places[low:high])
+        return _Span(self.view, self.location, self.places[low:high], self.starts[low : high + 1])
 
-    def read(self, width: int) -> np.ndarray:
+    def read(self, width: int, background: np.ndarray | None) -> ViewValues:
+        cell: np.dtype = np.dtype(np.float32) if background is None else _SPARSE_CELL
+        first, last = self.starts[[0, -1]].tolist()
         with storage.open_file(self.location) as file:
-            content = file.read_at(len(self.places) * width * 4, self.first_row * width * 4)
-        return np.frombuffer(content, np.float32).reshape(-1, width)
+            content = file.read_at((last - first) * cell.itemsize, first * cell.itemsize)
+        cells, shape = np.frombuffer(content, cell), (len(self.places), width)
+        if background is None:
+            return cells.reshape(shape)
+        parts = cells["value"], cells["feature"], self.starts - first
+        return SparseView(csr_array(parts, shape), background)
 
 
 def write_shuffled(
     shards: Shards,
-    views: Sequence[tuple[PlacedView, np.ndarray, Preprocessor]],
+    views: Sequence[tuple[PlacedView, Recipe]],
     confounds: np.ndarray,
     runner: Runner,
 ) -> None:
-    """`views` holds each view with the columns that its preprocessor takes."""
+    """Write a streamed cohort's shards from its raw views."""
     spill_folder = storage.join(shards.folder, "spill")
-    spills: list[_Span] = []
-    tasks: list[Task] = []
-    for i, (view, columns, preprocessor) in enumerate(views):
-        for piece in view.pieces:
-            location = storage.join(spill_folder, f"{len(spills):06d}.f32")
-            spills.append(_Span(i, location, 0, np.sort(piece.places[piece.places >= 0])))
-            tasks.append(partial(_spill, piece, columns, preprocessor, location))
+    tasks = [
+        partial(_spill, i, piece, recipe, storage.join(spill_folder, f"{i}-{number:06d}.bin"))
+        for i, (view, recipe) in enumerate(views)
+        for number, piece in enumerate(view.pieces)
+    ]
     try:
-        list(runner(tasks))
-        bounds = shards.layout.bounds
-        tasks = []
+        spills, bounds, runs = list(runner(tasks)), shards.layout.bounds, []
         for first in range(0, len(bounds) - 1, _SHARDS_IN_RUN):
             run = range(first, min(first + _SHARDS_IN_RUN, len(bounds) - 1))
             start, stop = bounds[run.start], bounds[run.stop]
             spans = [span for spill in spills if len((span := spill.between(start, stop)).places)]
-            tasks.append(partial(_write_run, shards, run, spans, confounds[start:stop]))
-        list(runner(tasks))
+            runs.append(partial(_write_run, shards, run, spans, confounds[start:stop]))
+        list(runner(runs))
     finally:
         storage.remove(spill_folder)
 
 
-def _spill(
-    piece: PlacedPiece, columns: np.ndarray, preprocessor: Preprocessor, location: str
-) -> None:
-    values = piece.preprocessed(columns, preprocessor)
+def _spill(view: int, piece: PlacedPiece, recipe: Recipe, location: str) -> _Span:
+    values = piece.prepared(recipe)[np.argsort(piece.places)]
+    if isinstance(values, SparseView):
+        cells, starts = np.empty(values.deviations.nnz, _SPARSE_CELL), values.deviations.indptr
+        cells["feature"], cells["value"] = values.deviations.indices, values.deviations.data
+    else:
+        cells, starts = values.ravel(), np.arange(len(values) + 1) * values.shape[1]
     with storage.create_file(location) as file:
-        file.write(values[np.argsort(piece.places[piece.places >= 0])].data.cast("B"))
+        file.write(cells.view(np.uint8).data)
+    return _Span(view, location, np.sort(piece.places), starts)
 
 
 def _write_run(shards: Shards, run: range, spans: Sequence[_Span], confounds: np.ndarray) -> None:
-    layout = shards.layout
+    layout, n_rows = shards.layout, len(confounds)
     start = layout.bounds[run.start]
-    rows = layout.zeros(len(confounds))
-    rows.index[:] = np.arange(start, start + len(rows))
-    rows.confounds[:] = confounds
+    builders: list[ViewBuilder] = shards.builders(n_rows)
+    present = np.zeros((n_rows, len(builders)), bool)
     for span in spans:
-        rows.views[span.view][span.places - start] = span.read(layout.widths[span.view])
-        rows.present[span.places - start, span.view] = True
+        builder = builders[span.view]
+        builder.put(span.places - start, span.read(builder.shape[1], builder.background))
+        present[span.places - start, span.view] = True
+    views = [builder.build() for builder in builders]
+    rows = Rows(np.arange(start, start + n_rows), views, present, confounds)
     for shard in run:
         own = layout.rows_of(shard)
         write_shard(shards.location(shard), rows[own.start - start : own.stop - start])

@@ -1,15 +1,20 @@
-"""Choosing patients, and dividing them into training and test sets."""
+"""Choosing samples, and dividing them into training and test sets."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from dlvpm_dist.config.cohort import CrossValidation, Filter, Selection, Split
+from dlvpm_dist.config.job import Settings
 from dlvpm_dist.data.clinical import clinical_column, numbers
 from dlvpm_dist.data.matrix import RawCohort
 from dlvpm_dist.errors import UserError, some
+
+# Fewer validation samples than this cannot tell two models apart. More than this add nothing.
+FEWEST_IN_VALIDATION, _MOST_IN_VALIDATION = 20, 4000
 
 
 @dataclass(frozen=True)
@@ -30,24 +35,24 @@ def divide(
 
     def keep(kept: Sequence[str], reason: str) -> list[str]:
         if not len(kept):
-            raise UserError(f"No patient is left after dropping those {reason}.")
+            raise UserError(f"No sample is left after dropping those {reason}.")
         if len(kept) < len(patients):
-            notes.append(f"Dropped {len(patients) - len(kept):,} patients {reason}")
+            notes.append(f"Dropped {len(patients) - len(kept):,} samples {reason}")
         return list(kept)
 
     if selection.all_views:
-        patients = keep(sorted(set.intersection(*have)), "who lack a view")
+        patients = keep(sorted(set.intersection(*have)), "that lack a view")
     for name, condition in selection.filters.items():
         values = clinical_column(raw.clinical, name, patients)
         passes = _passes(values, condition)
         failing = some(values[~passes].fillna("no value").unique(), 4)
-        patients = keep(values.index[passes], f"who fail the filter on {name} ({failing})")
+        patients = keep(values.index[passes], f"that fail the filter on {name} ({failing})")
 
     if split.test_ids:
         test = set(test_ids)
         if not test & everyone:
             raise UserError(
-                f"{split.test_ids} names no patient of the cohort: it has "
+                f"{split.test_ids} names no sample of the cohort: it has "
                 f"{some(test_ids) or 'no IDs'}, and the cohort has {some(patients)}."
             )
         if unknown := sorted(test - everyone):
@@ -57,10 +62,10 @@ def divide(
 
     for name, fewest in selection.min_patients.items():
         values = clinical_column(raw.clinical, name, patients)
-        # Sites held out whole have no training patients, and answer for themselves.
+        # Sites held out whole have no training samples, and answer for themselves.
         counted = values if name == split.by else values[~values.index.isin(test)]
         large = values.map(counted.value_counts()) >= fewest
-        patients = keep(values.index[large], f"whose {name} has under {fewest} training patients")
+        patients = keep(values.index[large], f"whose {name} has under {fewest} training samples")
     training = [patient for patient in patients if patient not in test]
     return Division(training, [patient for patient in patients if patient in test], notes)
 
@@ -72,12 +77,12 @@ def folds(
     plan: CrossValidation,
     seed: int,
 ) -> Iterator[tuple[int, int, Division]]:
-    """(repeat, fold, division): within a repeat, each patient is tested once."""
+    """(repeat, fold, division): within a repeat, each sample is tested once."""
     names = np.array(sorted(patients), dtype=object)
     for repeat in range(plan.repeats):
         units = _shuffled_units(names, clinical, split, np.random.default_rng([seed, 1, repeat]))
         if len(units) < plan.folds:
-            kind = f"levels of {split.by}" if split.by else "patients"
+            kind = f"levels of {split.by}" if split.by else "samples"
             raise UserError(f"{len(units)} {kind} cannot fill {plan.folds} folds.")
         fold_of, sizes = np.empty(len(names), int), np.zeros(plan.folds, int)
         for unit in sorted(units, key=len, reverse=True):
@@ -105,7 +110,7 @@ def draw_test(
 ) -> list[str]:
     units = _shuffled_units(patients, clinical, split, np.random.default_rng([seed, 0]))
     if not split.by:
-        # Evenly spaced picks from patients lined up by level keep each level's share.
+        # Evenly spaced picks from samples lined up by level keep each level's share.
         count = round(split.test * len(units))
         picks = ((np.arange(count) + 0.5) * len(units) / max(count, 1)).astype(int)
         return [patients[units[pick][0]] for pick in picks]
@@ -118,6 +123,25 @@ def draw_test(
     if split.test and not test:
         test.extend(sorted(units, key=len)[0])
     return [patients[i] for i in test]
+
+
+def draw_validation(raw: RawCohort, training: Sequence[str], settings: Settings) -> set[str]:
+    """The training samples on which every choice is judged, drawn as the test samples were.
+
+    There are none if they would be too few, or would leave an edge too few to fit.
+    """
+    split, needed = settings.inner_split, settings.model.n_dlvs + 2
+    changes: dict[str, Any] = {"test": min(split.test, _MOST_IN_VALIDATION / max(len(training), 1))}
+    if split.by and clinical_column(raw.clinical, split.by, training).nunique(dropna=False) < 2:
+        changes["by"] = None
+    split = split.model_copy(update=changes)
+    validation = set(draw_test(training, raw.clinical, split, settings.seed + 1))
+    inner = set(training) - validation
+    have = {name: inner.intersection(raw.views[name].samples) for name in settings.views}
+    leaves_enough = all(len(have[a] & have[b]) >= needed for a, b, _ in settings.paths)
+    # A sweep cannot do without, so it takes whatever can give a score.
+    fewest = needed if settings.needs_validation else max(FEWEST_IN_VALIDATION, 2 * needed)
+    return validation if leaves_enough and len(validation) >= fewest else set()
 
 
 def _shuffled_units(

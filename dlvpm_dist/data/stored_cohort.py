@@ -37,13 +37,14 @@ def load_cohort(folder: str) -> Cohort:
     manifest = formats.read_manifest(folder, "cohort")
     fields = {k: tuple(v) if isinstance(v, list) else v for k, v in manifest["layout"].items()}
     layout = Layout(**fields)  # type: ignore[arg-type]
-    shards = Shards(layout, folder=folder)
+    preprocessors, confounds = load_preprocessing(folder)
+    shards = Shards.of(layout, preprocessors, folder)
     if not layout.streaming:
         shards = replace(shards, held=shards.load(layout.everyone))
     sample_location = storage.join(folder, "sample.parquet")
     if storage.exists(sample_location):
-        sample = shards.layout.zeros(len(stored := read_shard(sample_location)))
-        sample.fill(0, stored)  # Arrow's memory is read-only, which torch objects to.
+        stored = read_shard(sample_location)
+        sample = shards.joined([stored], len(stored))  # torch objects to Arrow's read-only memory.
     else:
         sample = shards.load(layout.training)
     with storage.open_file(storage.join(folder, "patients.parquet")) as file:
@@ -53,5 +54,4 @@ def load_cohort(folder: str) -> Cohort:
     if table.num_columns > 1:
         clinical = table.remove_column(0).to_pandas().set_axis(patients)
         clinical = clinical.where(clinical.notna())
-    preprocessors, confounds = load_preprocessing(folder)
     return Cohort(patients, preprocessors, confounds, shards, sample, clinical, manifest["account"])

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dlvpm_dist.config.cohort import Preprocessing
-from dlvpm_dist.data.preprocessing import Preprocessor, fit_to_values
+from dlvpm_dist.data.blocks import Block, take_columns
+from dlvpm_dist.data.preprocessing import Preprocessor, fit_ranks
 from dlvpm_dist.errors import UserError
 
 _FEWEST_SAMPLES = 20
@@ -26,14 +26,13 @@ class CohortNormalizer:
 
     @classmethod
     def fit(cls, trained: Preprocessor, sample: np.ndarray) -> "CohortNormalizer":
-        return cls(trained, *fit_to_values(trained.features, sample, Preprocessing()))
+        return cls(trained, *fit_ranks(trained.features, sample))
 
-    def __call__(self, raw: np.ndarray) -> np.ndarray:
+    def __call__(self, raw: Block) -> np.ndarray:
         scores = np.zeros(raw.shape, np.float32)
-        scores[:, self.columns] = self.own(raw.take(self.columns, axis=1))
-        if self.trained.transform == "none":
-            return self.trained.mean + self.trained.sd * scores
-        return scores
+        scores[:, self.columns] = self.own(take_columns(raw, self.columns))
+        mean, sd = self.trained.output_moments
+        return mean + sd * scores
 
 
 def orthonormalized(scores: np.ndarray) -> np.ndarray:

@@ -27,7 +27,7 @@ from dlvpm_dist.training.plan import plan_fit
 from dlvpm_dist.workflows.compute import Compute
 from dlvpm_dist.workflows.prepare import prepare_division
 from dlvpm_dist.workflows.scoring import agreement_of, score_view
-from dlvpm_dist.workflows.terminal import epoch_progress
+from dlvpm_dist.workflows.terminal import epoch_progress, heartbeat
 from dlvpm_dist.workflows.train import fit_on
 
 Encoder = str | nn.Module
@@ -38,10 +38,10 @@ class DLVPM(BaseEstimator):
     """Deep latent variable path modelling.
 
     `views` maps names to DataFrames or AnnData, which are aligned by their index, or to arrays
-    of equal length, where a row of NaN marks a view that a patient lacks. A MuData works too.
+    of equal length, where a row of NaN marks a view that a sample lacks. A MuData works too.
 
     The parameters are the job keys of the same names, and None stands for the job's default.
-    `preprocess` is the key `transform`. It, `log`, `top_variance`, `sparsity`, `encoder`,
+    `preprocess` is the key `transform`. It, `counts`, `log`, `top_variance`, `sparsity`, `encoder`,
     `encoder_options`, `dropout`, `input_noise`, `l1` and `l2` take one value or a dict by view.
     An encoder may be an `nn.Module`, which is copied, and `edges` may be a path matrix.
 
@@ -53,6 +53,7 @@ class DLVPM(BaseEstimator):
     _: KW_ONLY
     encoder: Encoder | Mapping[str, Encoder] | None = None
     encoder_options: Mapping[str, Any] | None = None
+    objective: str | None = None
     orthogonalization: str | None = None
     whitening: str | None = None
     momentum: float | None = None
@@ -64,6 +65,7 @@ class DLVPM(BaseEstimator):
     l1: float | Mapping[str, float] | None = None
     l2: float | Mapping[str, float] | None = None
     preprocess: str | Mapping[str, str] | None = None
+    counts: bool | Mapping[str, bool] | None = None
     log: bool | Mapping[str, bool] | None = None
     top_variance: float | Mapping[str, float] | None = None
     sparsity: float | Mapping[str, float] | None = None
@@ -79,9 +81,14 @@ class DLVPM(BaseEstimator):
     verbose: bool = False
 
     def fit(self, views: Any, y: None = None, *, confounds: Any = None) -> Self:
-        """Fit on all the patients given. Each column of the table `confounds` is one."""
+        """Fit on all the samples given. Each column of the table `confounds` is one."""
         if y is not None:
             raise UserError("DLVPM takes no target. Give confounds by name, as confounds=table.")
+        with heartbeat("Fitting the model", self.verbose):
+            self._fit(views, confounds)
+        return self
+
+    def _fit(self, views: Any, confounds: Any) -> None:
         workers = parameters.checked_workers(self.workers)
         named = inputs.named_views(views)
         table = inputs.confound_table(confounds, views, named)
@@ -100,7 +107,6 @@ class DLVPM(BaseEstimator):
         bundle = Bundle.of(plan, result.weights, cohort, settings.without_files())
         self.bundle_ = replace(bundle, columns=columns)
         self.history_, self.account_ = result.history, cohort.account
-        return self
 
     def transform(
         self,
@@ -135,6 +141,18 @@ class DLVPM(BaseEstimator):
     def score(self, views: Any, y: None = None, *, confounds: Any = None, **options: Any) -> float:
         """The redundancy-free mean correlation over edges and DLVs. Options as in `transform`."""
         return self._agreement(views, confounds, _scoring(**options)).score
+
+    def bits(self, views: Any, y: None = None, *, confounds: Any = None, **options: Any) -> float:
+        """What one view's DLVs say about which sample of a linked view is its match.
+
+        Compare models by this: a bent copy of a factor raises `score`, but earns no bits. As a
+        scikit-learn scorer, it is `scoring=DLVPM.bits`. Options as in `transform`.
+        """
+        return self._agreement(views, confounds, _scoring(**options)).bits
+
+    def foscttm(self, views: Any, *, confounds: Any = None, **options: Any) -> float:
+        """The share of samples closer than the true match. Options as in `transform`."""
+        return self._agreement(views, confounds, _scoring(**options)).foscttm
 
     def correlations(self, views: Any, *, confounds: Any = None, **options: Any) -> pd.DataFrame:
         """Pearson's r for each edge and DLV. Options as in `transform`."""
@@ -188,10 +206,10 @@ class DLVPM(BaseEstimator):
         for view, matrix in raw.views.items():
             matrix = inputs.with_trained_columns(self.bundle_, view, named[view], matrix)
             frames[view] = self._score(view, matrix, raw.clinical, options)
-        agreement = agreement_of(self.bundle_, frames)
+        agreement = agreement_of(self.bundle_, frames, None if table is None else raw.clinical)
         if not agreement.edges:
             needed = self.bundle_.architecture.n_dlvs + 2
-            raise UserError(f"A score needs linked views with {needed} or more shared patients.")
+            raise UserError(f"A score needs linked views with {needed} or more shared samples.")
         return agreement
 
 

@@ -42,7 +42,7 @@ def confound_table(
     if obs is not None and isinstance(listed, list) and all(name in obs for name in listed):
         return obs[listed]
     if isinstance(confounds, str) or np.ndim(confounds) > 2:
-        raise UserError("confounds is a table or an array, with a row for each patient.")
+        raise UserError("confounds is a table or an array, with a row for each sample.")
     table = pd.DataFrame(confounds).rename(columns=str)
     if trained and table.shape[1] == len(trained) and [*table] == _positions(len(trained)):
         table = table.set_axis(trained, axis=1)
@@ -55,7 +55,7 @@ def confound_table(
     ):
         raise UserError(
             "Without IDs, confounds are matched by position, so they and every view need the same "
-            "rows in the same order. Otherwise give them all as DataFrames, indexed by patient."
+            "rows in the same order. Otherwise give them all as DataFrames, indexed by sample."
         )
     return table.set_axis(with_ids[0] if with_ids else pd.RangeIndex(len(table)))
 
@@ -84,7 +84,7 @@ def with_trained_columns(bundle: Bundle, view: str, given: Any, matrix: Matrix) 
 
 @dataclass(frozen=True)
 class RowsAsGiven:
-    """One view, read so that no two rows count as one patient's, as they would in a fit."""
+    """One view, read so that no two rows count as one sample's, as they would in a fit."""
 
     given: Any
     matrix: Matrix

@@ -18,7 +18,8 @@ from dlvpm_dist.models.encoders.placed import PlacedInputs
 
 # The parameters that can differ by view, each with its key in a job.
 _BY_VIEW = {
-    name: name for name in (*EncoderSettings.model_fields, "log", "top_variance", "sparsity")
+    name: name
+    for name in (*EncoderSettings.model_fields, "counts", "log", "top_variance", "sparsity")
 }
 _BY_VIEW["preprocess"] = "transform"
 

@@ -1,4 +1,4 @@
-"""How well linked views agree on one set of patients."""
+"""How well linked views agree on one set of samples."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,11 +8,12 @@ import numpy as np
 
 from dlvpm_dist.config.edges import Edge
 from dlvpm_dist.maths import metrics
+from dlvpm_dist.maths.matching import MOST_MATCHED, match_samples
 
 
 @dataclass(frozen=True)
 class Agreement:
-    """Pooled over all the patients. An edge uses those who have both its views, and is left
+    """Pooled over all the samples. An edge uses those that have both its views, and is left
     out if they are too few to orthogonalise its DLVs."""
 
     edges: list[Edge]
@@ -20,13 +21,21 @@ class Agreement:
     correlations: np.ndarray  # [edges, dlvs]
     redundancy_free: np.ndarray  # [edges, dlvs]
     redundancy: dict[str, float]
+    sample_bits: np.ndarray  # [edges, samples]: NaN for a sample that was not matched on the edge
+    edge_foscttm: np.ndarray  # [edges]
 
     @classmethod
-    def of(cls, scores: np.ndarray, views: Sequence[str], edges: Sequence[Edge]) -> "Agreement":
-        """scores [views, patients, dlvs], with NaN where a patient lacks a view."""
+    def of(
+        cls,
+        scores: np.ndarray,
+        views: Sequence[str],
+        edges: Sequence[Edge],
+        most_matched: int = MOST_MATCHED,
+    ) -> "Agreement":
+        """scores [views, samples, dlvs], with NaN where a sample lacks a view."""
         n_dlvs = scores.shape[2]
         present = ~np.isnan(scores[:, :, 0])
-        kept, patients, plain, free = [], [], [], []
+        kept, patients, plain, free, bits, foscttm = [], [], [], [], [], []
         for edge in edges:
             a, b = views.index(edge.a), views.index(edge.b)
             both = present[a] & present[b]
@@ -35,17 +44,29 @@ class Agreement:
                 patients.append(int(both.sum()))
                 plain.append(metrics.correlations(scores[a, both], scores[b, both]))
                 free.append(metrics.redundancy_free_correlations(scores[a, both], scores[b, both]))
+                matching = match_samples(scores[a, both], scores[b, both], most_matched)
+                bits.append(np.full(len(both), np.nan, np.float32))
+                bits[-1][np.flatnonzero(both)[matching.rows]] = matching.bits
+                foscttm.append(matching.foscttm)
         redundancy = {
             view: metrics.redundancy(scores[i, present[i]])
             for i, view in enumerate(views)
             if present[i].sum() > 2
         }
         shape = (len(kept), n_dlvs)
-        return cls(kept, patients, np.reshape(plain, shape), np.reshape(free, shape), redundancy)
+        return cls(
+            kept,
+            patients,
+            np.reshape(plain, shape),
+            np.reshape(free, shape),
+            redundancy,
+            np.reshape(bits, (len(kept), scores.shape[1])),
+            np.array(foscttm),
+        )
 
     @property
     def score(self) -> float:
-        """The headline: the redundancy-free mean over DLVs and, by their weights, edges."""
+        """The redundancy-free mean correlation over DLVs and, by their weights, edges."""
         return self._mean(self.redundancy_free)
 
     @property
@@ -53,24 +74,51 @@ class Agreement:
         """The paper's plain mean, which a repeated factor would inflate."""
         return self._mean(self.correlations)
 
+    @property
+    def edge_bits(self) -> np.ndarray:
+        return np.array([np.nanmean(bits, dtype=np.float64) for bits in self.sample_bits])
+
+    @property
+    def bits(self) -> float:
+        """What one view says about which sample is its match. Every selection goes by this."""
+        return self._mean(self.edge_bits[:, None])
+
+    @property
+    def foscttm(self) -> float:
+        return self._mean(self.edge_foscttm[:, None])
+
+    def bits_error(self, less: "Agreement | None" = None) -> float:
+        """The standard error of `bits`, or of its difference from another's on the same samples."""
+        gains = self.sample_bits - (less.sample_bits if less else 0)
+        matched = ~np.isnan(gains)
+        influence = np.nan_to_num(gains - np.nanmean(gains, 1)[:, None]) / matched.sum(1)[:, None]
+        weights = [edge.weight for edge in self.edges]
+        return float(np.linalg.norm(np.average(influence, 0, weights)))
+
+    def bits_interval(self, less: "Agreement | None" = None) -> tuple[float, float, float]:
+        """`bits`, or that difference, with its 95% interval."""
+        value, reach = self.bits - (less.bits if less else 0), 1.96 * self.bits_error(less)
+        return value, value - reach, value + reach
+
     def _mean(self, values: np.ndarray) -> float:
         weights = [edge.weight for edge in self.edges]
         return float(np.average(values.mean(1), weights=weights)) if weights else np.nan
 
     def as_json(self) -> dict[str, Any]:
-        columns = (self.edges, self.patients, self.correlations, self.redundancy_free)
-        return {
-            "score": self.score if self.edges else None,
-            "mean_correlation": self.mean_correlation if self.edges else None,
+        edge_bits = self.edge_bits
+        overall = ("score", "mean_correlation", "bits", "foscttm")
+        return {name: getattr(self, name) if self.edges else None for name in overall} | {
             "redundancy": self.redundancy,
             "edges": [
                 {
                     "views": [edge.a, edge.b],
                     "weight": edge.weight,
-                    "patients": patients,
-                    "correlations": plain.tolist(),
-                    "redundancy_free": free.tolist(),
+                    "patients": self.patients[i],
+                    "correlations": self.correlations[i].tolist(),
+                    "redundancy_free": self.redundancy_free[i].tolist(),
+                    "bits": float(edge_bits[i]),
+                    "foscttm": float(self.edge_foscttm[i]),
                 }
-                for edge, patients, plain, free in zip(*columns, strict=True)
+                for i, edge in enumerate(self.edges)
             ],
         }

@@ -10,15 +10,19 @@ from dlvpm_dist.maths.reducer import Reducer
 ROWS_PER_CONFOUND = 8
 
 
-def residualizer(covariance: Tensor, n_confounds: int) -> Tensor:
-    """`A`, such that centred `[C, Y] @ A` is Y less its regression on C."""
-    of_confounds = covariance[..., :n_confounds, :n_confounds].detach()
+def regression_slopes(of_confounds: Tensor, with_outputs: Tensor) -> Tensor:
+    """[..., confounds, outputs], from the confounds' covariance and theirs with the outputs."""
     # On the correlation scale, one cut-off suits confounds in any units.
     variances = of_confounds.diagonal(dim1=-2, dim2=-1)
     scale = torch.where(variances > 1e-12, variances.rsqrt(), 0)
     outer = scale[..., :, None] * scale[..., None, :]
-    inverse = torch.linalg.pinv(of_confounds * outer, rtol=1e-9, hermitian=True) * outer
-    slopes = inverse @ covariance[..., :n_confounds, n_confounds:]
+    return torch.linalg.pinv(of_confounds * outer, rtol=1e-9, hermitian=True) * outer @ with_outputs
+
+
+def residualizer(covariance: Tensor, n_confounds: int) -> Tensor:
+    """`A`, such that centred `[C, Y] @ A` is Y less its regression on C."""
+    of_confounds = covariance[..., :n_confounds, :n_confounds].detach()
+    slopes = regression_slopes(of_confounds, covariance[..., :n_confounds, n_confounds:])
     identity = torch.eye(slopes.shape[-1], dtype=slopes.dtype, device=slopes.device)
     return torch.cat([-slopes, identity.expand(*slopes.shape[:-2], -1, -1)], dim=-2)
 

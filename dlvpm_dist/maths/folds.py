@@ -17,7 +17,7 @@ class Matching(NamedTuple):
 
 
 def match_dlvs(scores: np.ndarray, reference: np.ndarray) -> Matching:
-    """One order and sign for all views, from [views, patients, dlvs] with NaN for absent views."""
+    """One order and sign for all views, from [views, samples, dlvs] with NaN for absent views."""
     n_dlvs, by_view = scores.shape[2], []
     for ours, theirs in zip(scores, reference, strict=True):
         present = ~np.isnan(ours[:, 0])
@@ -31,9 +31,9 @@ def match_dlvs(scores: np.ndarray, reference: np.ndarray) -> Matching:
 def interval(values: np.ndarray, folds: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The mean of correlations [fits, ...] and its 95% interval.
 
-    Folds share training patients, so their spread understates the error. The variance of the
+    Folds share training samples, so their spread understates the error. The variance of the
     mean is therefore s^2 (1 / fits + test size / training size), as in Nadeau and Bengio (2003).
-    Repeats bring no new patients, so they add no degrees of freedom.
+    Repeats bring no new samples, so they add no degrees of freedom.
     """
     mean, freedom = values.mean(0), min(folds, len(values)) - 1
     error = np.sqrt(values.var(0, ddof=1) * (1 / len(values) + 1 / (folds - 1)))

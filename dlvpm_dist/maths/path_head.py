@@ -6,19 +6,22 @@ import torch
 from torch import Tensor, nn
 
 from dlvpm_dist.maths.confounds import ROWS_PER_CONFOUND, residualizer
+from dlvpm_dist.maths.contrast import contrastive_loss
 from dlvpm_dist.maths.moments import Moments, RunningMoments, centred, with_intercept
+from dlvpm_dist.maths.orthogonalization import gram_schmidt
 
 
 class PathHead(nn.Module):
     """Works on Gram matrices of `[1, C, Y_view]`, which add up across workers and batches.
 
     A stack of them holds one block for each view, then one for each edge (view a against
-    view b), and, where patients lack views, each edge's a and b over the patients with both.
+    view b), and, where samples lack views, each edge's a and b over the samples with both.
     """
 
     first: Tensor
     second: Tensor
     weights: Tensor
+    confound_mask: Tensor
     centre: Tensor
     projection: Tensor
 
@@ -27,11 +30,14 @@ class PathHead(nn.Module):
         n_views: int,
         edges: Sequence[tuple[int, int, float]],
         n_dlvs: int,
-        n_confounds: int,
+        confound_mask: Tensor,
         orthogonalizer: Callable[[Tensor], Tensor],
         momentum: float,
     ) -> None:
+        """`confound_mask` [views, confounds] has 1 for the confounds of each view."""
         super().__init__()
+        n_confounds = confound_mask.shape[1]
+        self.register_buffer("confound_mask", confound_mask[:, None], persistent=False)
         self.n_views, self.n_dlvs, self.n_confounds = n_views, n_dlvs, n_confounds
         self.orthogonalizer = orthogonalizer
         first, second, weights = zip(*edges, strict=True)
@@ -45,7 +51,7 @@ class PathHead(nn.Module):
 
     def grams(self, outputs: Tensor, confounds: Tensor, present: Tensor | None) -> Tensor:
         """outputs [views, rows, dlvs], confounds [rows, columns], present [rows, views]."""
-        rows = with_intercept(confounds.expand(self.n_views, -1, -1), outputs)
+        rows = with_intercept(confounds * self.confound_mask, outputs)
         if present is not None:
             rows = rows * present.T[..., None]
         a, b = rows.index_select(0, self.first), rows.index_select(0, self.second)
@@ -54,7 +60,7 @@ class PathHead(nn.Module):
         a, b = a * b[..., :1].detach(), b * a[..., :1].detach()
         return torch.cat([rows, a, a, b]).mT @ torch.cat([rows, b, a, b])
 
-    def loss(self, grams: Tensor) -> Tensor:
+    def correlation_loss(self, grams: Tensor) -> Tensor:
         """The paper's loss: over both directions of each edge and over DLVs, weight * (1 - r)."""
         views, edges, sides = self._blocks(grams)
         projection = self._orthogonalize(views)
@@ -66,33 +72,52 @@ class PathHead(nn.Module):
             both = torch.cat([a, b])
             variance_a, variance_b = (both * (sides @ both)).sum(1).chunk(2)
             correlation = correlation * (variance_a * variance_b).clamp(min=1e-12).rsqrt()
-            # An edge counts by its patients; two patients always correlate perfectly.
+            # An edge counts by its samples; two samples always correlate perfectly.
             weights = weights * (edges.count > 2) * edges.count / views.count.max().clamp(min=1)
         return 2 * (1 - correlation).sum(1) @ weights
 
-    @torch.no_grad()
-    def freeze(self) -> None:
-        """Score with the running moments."""
-        self.centre.copy_(self.running.mean)
-        self.projection.copy_(self._exact_projection(self.running.covariance))
+    def contrastive_loss(self, outputs: Tensor, confounds: Tensor, present: Tensor) -> Tensor:
+        """The default loss, from the whole batch. The shapes are as for `grams`."""
+        rows = with_intercept(confounds * self.confound_mask, outputs)
+        rows = rows * present.T[..., None]
+        views = centred(rows.mT @ rows)
+        projection = self._orthogonalize(views)
+        self.running.update(views)
+        dlvs = ((rows[..., 1:] - views.mean[:, None]) @ projection).to(outputs.dtype)
+        # A view with too few rows to whiten would give the others huge rivals.
+        usable = present.T & (self.running.count > self.n_dlvs + 1)[:, None]
+        dlvs = torch.where(usable[..., None], dlvs, 0)
+        return contrastive_loss(dlvs, usable, self.first, self.second).double() @ self.weights
 
     @torch.no_grad()
     def adopt(self, grams: Tensor) -> None:
         """Score with these exact moments."""
         self.running.replace(self._blocks(grams)[0])
-        self.freeze()
+        self.centre.copy_(self.running.mean)
+        self.projection.copy_(self._exact_projection(self.running.covariance))
+
+    @torch.no_grad()
+    def restandardize(self, grams: Tensor) -> None:
+        """Score with these exact moments, and keep each DLV's direction as far as they allow."""
+        directions = self.projection[:, self.n_confounds :].clone()
+        self.adopt(grams)
+        covariance = self.running.covariance
+        kept = residualizer(covariance, self.n_confounds) @ directions
+        self.projection.copy_(kept @ gram_schmidt(kept.mT @ covariance @ kept))
+
+    def residual_covariances(self, grams: Tensor) -> Tensor:
+        """[views, outputs, outputs], once the confounds are removed."""
+        covariance = self._blocks(grams)[0].covariance
+        residualize = residualizer(covariance, self.n_confounds)
+        return residualize.mT @ covariance @ residualize
 
     @torch.no_grad()
     def calibrate(self, grams: Tensor) -> None:
         """Score with these exact moments, and put the DLVs that agree best first."""
         self.adopt(grams)
         edges = self._blocks(grams)[1]
-        # Turning all views by one rotation changes neither the loss nor the orthogonality.
-        between = self.projection[self.first].mT @ edges.covariance @ self.projection[self.second]
-        agreement = (between * self.weights[:, None, None]).sum(0)
-        axes = torch.linalg.eigh(agreement + agreement.T).eigenvectors.flip(1)
-        axes = axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()
-        self.projection.copy_(self.projection @ axes)
+        axes = torch.linalg.eigh(self.agreement(grams).nan_to_num()).eigenvectors.flip(1)
+        self.rotate(axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign())
         # Descent cannot undo a reflection in a view that has no more features than DLVs.
         for view in reversed(range(self.n_views)):
             a, b = self.projection[self.first], self.projection[self.second]
@@ -100,6 +125,18 @@ class PathHead(nn.Module):
             self.projection[view] *= torch.where(
                 own @ (a * (edges.covariance @ b)).sum(1) < 0, -1, 1
             )
+
+    def agreement(self, grams: Tensor) -> Tensor:
+        """[dlvs, dlvs]: the DLVs' symmetric covariance between views, averaged over the edges."""
+        covariance = self._blocks(grams)[1].covariance
+        between = self.projection[self.first].mT @ covariance @ self.projection[self.second]
+        mean = (between * self.weights[:, None, None]).sum(0) / self.weights.sum()
+        return (mean + mean.T) / 2
+
+    @torch.no_grad()
+    def rotate(self, rotation: Tensor) -> None:
+        """Turning all views by one rotation changes neither the loss nor the orthogonality."""
+        self.projection.copy_(self.projection @ rotation)
 
     def collapsed_views(self) -> list[int]:
         """The views whose calibrated DLVs are not orthonormal, as their outputs lack the rank."""
@@ -111,7 +148,7 @@ class PathHead(nn.Module):
         """DLVs [rows, dlvs]. Without confounds, every row gets their average effect."""
         if confounds is None:
             confounds = self.centre[view, : self.n_confounds].expand(len(outputs), -1)
-        rows = torch.cat([confounds.double(), outputs.double()], dim=1)
+        rows = torch.cat([(confounds * self.confound_mask[view]).double(), outputs.double()], dim=1)
         return (rows - self.centre[view]) @ self.projection[view]
 
     def _blocks(self, grams: Tensor) -> tuple[Moments, Moments, Tensor]:

@@ -1,4 +1,4 @@
-"""Linear path modelling by ridge regression: the closed-form start of the default model.
+"""Linear path modelling by ridge regression on every feature: the closed form of a small cohort.
 
 Each view in turn is regressed on the sum of its neighbours' scores, and orthonormalised. With a
 fixed penalty this is ridge path CCA. Otherwise views pass on leave-one-out scores, so that one
@@ -8,24 +8,17 @@ then scales each feature by its correlation with the neighbours' scores.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from dlvpm_dist import constants
 from dlvpm_dist.maths.products import linear
 
-# Relative to the mean squared length of a row, which makes them free of units and of width.
-_PENALTIES = (0.001, 0.003, 0.01, 0.03, 0.06, 0.1, 0.2, 0.3, 0.5, 1, 2, 4, 10, 30)
-_FIRST_PENALTY = 0.5
 _SWEEPS = 12
 _SWEEPS_THAT_CHOOSE = (1, 3, 6)
-# Pure leave-one-out scores oppose their target wherever there is no signal, and in a small cohort
-# such a direction can outgrow a weak factor.
-_SHARE_OF_OWN_FIT = 0.15
-# Below about these sizes, a cohort says too little to justify a lower penalty, or unequal weights.
-_PATIENTS_FOR_PENALTY, _PATIENTS_FOR_WEIGHTS = 50, 300
-MOST_COMPONENTS = 64
 
 
 @dataclass(frozen=True)
@@ -34,10 +27,6 @@ class LinearStart:
 
     mean: np.ndarray  # [features]
     weights: np.ndarray  # [features, dlvs]
-    components: np.ndarray  # [features, components]: the leading principal axes
-    variances: np.ndarray  # [components]
-    fragility: np.ndarray  # [dlvs]: over sqrt(patients), how far each could be fitted by chance
-    patients: int
     penalty: float
 
 
@@ -76,9 +65,8 @@ class _Spectrum:
     def weights_for(self, coordinates: Tensor) -> Tensor:
         """The weights whose scores are `left @ coordinates`."""
         if self.to_left is not None:
-            return self.to_left[:, : len(coordinates)] @ coordinates
-        size = len(coordinates)
-        dual = _thin_product(self.left[:, :size], coordinates / self.squares[:size, None])
+            return self.to_left @ coordinates
+        dual = _thin_product(self.left, coordinates / self.squares[:, None])
         return _thin_product(self.values.T, dual)
 
 
@@ -97,7 +85,7 @@ class _View:
             own = self.cleared(own.double()).float()
         self.plain = self.spectrum = _Spectrum(own)
         self.scale = torch.ones(own.shape[1])
-        self.penalty = _FIRST_PENALTY
+        self.penalty = constants.FIRST_PENALTY
         self.target = torch.empty(0)
 
     def cleared(self, columns: Tensor) -> Tensor:
@@ -126,12 +114,12 @@ class _View:
 
     def choose_penalty(self) -> None:
         """The largest whose leave-one-out correlation is as good as the best."""
-        scores, n_rows = self.cleared(self.left_out(_PENALTIES)), len(self.rows)
+        scores, n_rows = self.cleared(self.left_out(constants.PENALTIES)), len(self.rows)
         by_dlv = (scores * self.target).sum(1) / scores.norm(dim=1).clamp(min=1e-30)
         means = by_dlv.mean(1)
         error = (1 - by_dlv[means.argmax()].square()).norm() / by_dlv.shape[1] / n_rows**0.5
-        good = means >= means.max() - error * (_PATIENTS_FOR_PENALTY / n_rows) ** 2
-        self.penalty = _PENALTIES[int(good.nonzero().max())]
+        good = means >= means.max() - error * (constants.SAMPLES_FOR_LOW_PENALTY / n_rows) ** 2
+        self.penalty = constants.PENALTIES[int(good.nonzero().max())]
 
     def reweigh(self) -> None:
         values = self.plain.values
@@ -140,37 +128,30 @@ class _View:
         # Each DLV has an equal say, or the strongest would silence the others' features.
         squares = correlations.square()
         relevance = (squares / squares.mean(0).clamp(min=1e-30)).mean(1)
-        self.scale = (relevance + (_PATIENTS_FOR_WEIGHTS / len(values)) ** 4 + 1e-6).sqrt()
+        self.scale = (
+            relevance + (constants.SAMPLES_FOR_FEATURE_WEIGHTS / len(values)) ** 4 + 1e-6
+        ).sqrt()
         self.spectrum = _Spectrum(values * self.scale)
 
     def solution(self) -> LinearStart:
         coordinates, root_n = _orthonormal(self._ridge_coordinates()), len(self.rows) ** 0.5
         weights = self.spectrum.weights_for(coordinates) * self.scale[:, None] * root_n
-        squares = self.plain.squares[:MOST_COMPONENTS]
-        axes = self.plain.weights_for(squares.sqrt().diag()).float()
-        return LinearStart(
-            mean=self.mean.numpy(),
-            weights=weights.float().numpy(),
-            components=(axes * _signs(axes)).numpy(),
-            variances=(squares / root_n**2).float().numpy(),
-            fragility=(weights.norm(dim=0) * self.plain.unit**0.5).float().numpy(),
-            patients=len(self.rows),
-            penalty=self.penalty,
-        )
+        return LinearStart(self.mean.numpy(), weights.float().numpy(), self.penalty)
 
 
 def path_ridge(
     views: Sequence[np.ndarray],
     present: np.ndarray,
     confounds: np.ndarray,
-    edges: Sequence[tuple[int, int, float]],
+    paths: np.ndarray,
     n_dlvs: int,
     penalty: float | None = None,
 ) -> list[LinearStart]:
-    """views: [rows, features] each; present: [rows, views]; confounds: [rows, columns]."""
-    paths = np.zeros((len(views), len(views)))
-    for a, b, weight in edges:
-        paths[a, b] = paths[b, a] = weight
+    """Solve for each view's weights.
+
+    views: [rows, features] each; present: [rows, views]; confounds: [rows, columns]; paths: the
+    symmetric matrix of the edges' weights.
+    """
     usable = present & (present @ paths > 0)
     states = [_View(values, usable[:, i], confounds) for i, values in enumerate(views)]
     for i, state in enumerate(states):
@@ -190,14 +171,14 @@ def path_ridge(
 
 
 def check_ranks(
-    views: Sequence[np.ndarray], present: np.ndarray, confounds: np.ndarray, n_dlvs: int
+    views: Sequence[Any], present: np.ndarray, confounds: np.ndarray, n_dlvs: int
 ) -> None:
     """The check that `path_ridge` makes, on a thin random sketch of each view."""
     random = np.random.default_rng(0)
     for i, values in enumerate(views):
-        sketch = random.standard_normal((values.shape[1], n_dlvs + 10), np.float32)
-        thin = values if values.shape[1] <= sketch.shape[1] else values @ sketch
-        squares = _View(thin, present[:, i], confounds).plain.squares
+        width, enough = values.shape[1], n_dlvs + 10
+        sketch = np.eye(width) if width <= enough else random.standard_normal((width, enough))
+        squares = _View(values @ sketch.astype(np.float32), present[:, i], confounds).plain.squares
         if len(squares) < n_dlvs:
             raise RankError(i, len(squares))
 
@@ -230,7 +211,9 @@ class _Solver:
                 view.choose_penalty()
             own = view.fitted()
             if leave_out:
-                own = view.cleared(view.left_out([view.penalty])[0]).lerp(own, _SHARE_OF_OWN_FIT)
+                own = view.cleared(view.left_out([view.penalty])[0]).lerp(
+                    own, constants.SHARE_OF_OWN_FIT
+                )
             self.scores[i] = 0
             self.scores[i, view.rows] = _orthonormal(own) * len(own) ** 0.5
 
@@ -245,7 +228,7 @@ class _Solver:
 
     def cross_validate(self) -> None:
         for view in self.views:
-            view.penalty = _FIRST_PENALTY
+            view.penalty = constants.FIRST_PENALTY
         for _ in range(5):
             self._sweep(leave_out=False)
         for sweep in range(_SWEEPS):
@@ -273,7 +256,3 @@ def _thin_product(matrix: Tensor, columns: Tensor) -> Tensor:
 def _orthonormal(columns: Tensor) -> Tensor:
     basis, triangle = torch.linalg.qr(columns)
     return basis * torch.where(triangle.diagonal() < 0, -1, 1)
-
-
-def _signs(columns: Tensor) -> Tensor:
-    return columns.gather(0, columns.abs().argmax(0, keepdim=True)).sign()

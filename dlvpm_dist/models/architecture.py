@@ -15,19 +15,28 @@ class Architecture(BaseModel, frozen=True):
     widths: dict[str, int]
     edges: list[Edge]
     n_dlvs: int
-    n_confounds: int
+    confound_owners: list[int | None]
+    """For each confound column, its one view, or None if it is removed from all."""
     orthogonalization: Literal["iterative", "whitening"]
     whitening: Literal["zca", "cholesky"]
     momentum: float
+    objective: Literal["contrastive", "correlation"]
+    encoder_version: Literal[1, 2] = 2
 
     @classmethod
-    def of(cls, settings: Settings, widths: Sequence[int], n_confounds: int) -> "Architecture":
+    def of(
+        cls, settings: Settings, widths: Sequence[int], confound_owners: list[int | None]
+    ) -> "Architecture":
+        encoders = {view: settings.encoder_of(view) for view in settings.views}
+        # Linear encoders cannot bend a factor into a copy, so correlation is safe for them.
+        is_linear = all(own.encoder == "linear" for own in encoders.values())
         return cls(
-            encoders={view: settings.encoder_of(view) for view in settings.views},
+            encoders=encoders,
+            objective=settings.model.objective or ("correlation" if is_linear else "contrastive"),
             widths=dict(zip(settings.views, widths, strict=True)),
             edges=settings.paths,
-            n_confounds=n_confounds,
-            **settings.model.model_dump(include=set(cls.model_fields)),
+            confound_owners=confound_owners,
+            **settings.model.model_dump(include=set(cls.model_fields) - {"objective"}),
         )
 
     @property

@@ -1,4 +1,4 @@
-"""Dropout and input noise that depend on (seed, step, patient), and so not on the worker.
+"""Dropout and input noise that depend on (seed, step, sample), and so not on the worker.
 
 A row's noise is a window of one long seeded vector. Copying it is also several times quicker
 than drawing fresh numbers.
@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-_WINDOWS = 2**18 - 5  # prime, so that distinct patients get distinct windows
+_WINDOWS = 2**18 - 5  # prime, so that distinct samples get distinct windows
 
 
 def windows_for(index: Tensor, seed: int, step: int) -> Tensor:
-    """Where each patient's window begins at this step."""
+    """Where each sample's window begins at this step."""
     digest = hashlib.blake2s(f"{seed} {step}".encode(), digest_size=8).digest()
     shift, factor = divmod(int.from_bytes(digest), _WINDOWS - 1)
     return (index * (factor + 1) + shift % _WINDOWS) % _WINDOWS
@@ -41,7 +41,7 @@ class RowNoise(nn.Module):
         if not (self.training and self.amount and values.numel()):
             return None
         if self.windows is None or len(self.windows) != len(values):
-            # Rows are not patients here, as in a user's sequence-first layer.
+            # Rows are not samples here, as in a user's sequence-first layer.
             return self._draw(values.numel(), None).to(values).view(values.shape)
         width = values[0].numel()
         stale = (self._vector.device, self._vector.dtype) != (values.device, values.dtype)

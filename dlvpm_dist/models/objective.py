@@ -11,6 +11,8 @@ class ParameterGroup(NamedTuple):
     l1: float = 0
     l2: float = 0
     rate_factor: float = 1
+    decay: float = 0
+    """Decoupled from the gradient, as in AdamW."""
 
 
 class Objective(nn.Module):

@@ -1,12 +1,13 @@
 """DLVPM (Ing et al., 2025): an encoder for each view, and one head over them all."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dlvpm_dist.data.preprocessing import confound_mask
 from dlvpm_dist.errors import naming_view
 from dlvpm_dist.maths.orthogonalization import orthogonalizer
 from dlvpm_dist.maths.path_head import PathHead
@@ -21,6 +22,7 @@ from dlvpm_dist.models.encoders.base import Encoder, StartableEncoder
 from dlvpm_dist.models.encoders.default import DefaultEncoder
 from dlvpm_dist.models.noise import RowNoises, windows_for
 from dlvpm_dist.models.objective import Objective, ParameterGroup
+from dlvpm_dist.models.view_products import View, densified
 
 
 class PathModel(Objective):
@@ -42,7 +44,13 @@ class PathModel(Objective):
                 width, module = architecture.widths[view], (modules or {}).get(view)
                 with naming_view(view):
                     self.encoders.append(
-                        build_encoder(settings, width, architecture.n_dlvs, module)
+                        build_encoder(
+                            settings,
+                            width,
+                            architecture.n_dlvs,
+                            module,
+                            architecture.encoder_version,
+                        )
                     )
         synchronise_batch_norm(self.encoders, self.reducer)
         quicken_linear_layers(self.encoders)
@@ -51,7 +59,7 @@ class PathModel(Objective):
             len(self.encoders),
             architecture.numbered_edges,
             architecture.n_dlvs,
-            architecture.n_confounds,
+            torch.from_numpy(confound_mask(architecture.confound_owners, len(self.encoders))),
             orthogonalizer(architecture.orthogonalization, architecture.whitening),
             architecture.momentum,
         )
@@ -61,54 +69,100 @@ class PathModel(Objective):
             cast(Encoder, self.encoders[self.architecture.views.index(view)]).adopt(layers)
 
     @property
-    def can_blend(self) -> bool:
-        return any(isinstance(encoder, DefaultEncoder) for encoder in self.encoders)
+    def default_encoders(self) -> dict[int, DefaultEncoder]:
+        return {i: e for i, e in enumerate(self.encoders) if isinstance(e, DefaultEncoder)}
 
     def start_at(self, starts: Sequence[LinearStart]) -> None:
         for encoder, start in zip(self.encoders, starts, strict=True):
             if isinstance(encoder, StartableEncoder):
                 encoder.start_at(start)
 
-    def blend(self, share: float) -> None:
-        """Score with this share of each trained default encoder, and the rest from its start."""
-        for encoder in self.encoders:
-            if isinstance(encoder, DefaultEncoder):
-                encoder.blend.fill_(share)
+    @torch.no_grad()
+    def blend(self, share: float, unmixed_grams: Tensor) -> None:
+        """Score with this share of each default encoder's network, and the rest from its start.
+
+        The loss is blind to scale and rotation, so the networks drift from their starts. Each is
+        whitened, and the starts are turned together to meet them (orthogonal Procrustes).
+        """
+        if not (encoders := self.default_encoders):
+            return
+        n_dlvs = self.architecture.n_dlvs
+        covariances = self.head.residual_covariances(unmixed_grams)[list(encoders)].nan_to_num()
+        whiteners = self.head.orthogonalizer(covariances[:, n_dlvs:, n_dlvs:])
+        spreads = covariances.diagonal(dim1=1, dim2=2)[:, :n_dlvs].mean(1).clamp(min=1e-30).sqrt()
+        overlap = covariances[:, :n_dlvs, n_dlvs:] @ whiteners / spreads[:, None, None]
+        left, _, right = torch.linalg.svd(overlap.sum(0).nan_to_num())
+        for encoder, whitener, spread in zip(encoders.values(), whiteners, spreads, strict=True):
+            encoder.mixing.copy_(torch.cat([(1 - share) / spread * left @ right, share * whitener]))
 
     def forward(self, batch: Batch, step: int) -> Tensor:
+        """The loss of the global batch, with one sum across workers. `batch` holds `inputs`."""
         outputs = self.outputs(batch, step)
-        return self.head.loss(
-            self.reducer.sum(self.head.grams(outputs, batch.confounds, batch.present))
-        )
+        if self.architecture.objective == "correlation":
+            grams = self.head.grams(outputs, batch.confounds, batch.present)
+            return self.head.correlation_loss(self.reducer.sum(grams))
+        columns = [outputs.transpose(0, 1).flatten(1), batch.confounds, batch.presence]
+        whole = batch.gathered(torch.cat([c.to(outputs) for c in columns], dim=1), self.reducer)
+        flat, confounds, present = whole.split([c.shape[1] for c in columns], dim=1)
+        outputs = flat.unflatten(1, (len(outputs), -1)).transpose(0, 1)
+        return self.head.contrastive_loss(outputs, confounds.detach(), present > 0.5)
 
-    def outputs(self, batch: Batch, step: int | None = None) -> Tensor:
+    def inputs(self, batch: Batch) -> Batch:
+        """The batch with each view as its encoder's trained layers read it."""
+        pairs = zip(self.encoders, batch.views, strict=True)
+        return batch._replace(views=[cast(Encoder, e).inputs(v, batch.confounds) for e, v in pairs])
+
+    def outputs(self, inputs: Batch, step: int | None = None) -> Tensor:
         """[views, rows, dlvs] before the head; zeros where a view is absent."""
+        return self._encoded(list(self.encoders), inputs, step)
+
+    def unmixed(self, inputs: Batch) -> Tensor:
+        """[views, rows, 2 dlvs]: each view's start, or zeros, and then its trained outputs."""
+        padding = (self.architecture.n_dlvs, 0)
+        encoders: list[Callable[[Tensor], Tensor]] = [
+            e.unmixed if isinstance(e, DefaultEncoder) else nn.Sequential(e, nn.ZeroPad1d(padding))
+            for e in self.encoders
+        ]
+        return self._encoded(encoders, inputs, None)
+
+    def mixed(self, unmixed: Tensor) -> Tensor:
+        """The outputs that the present blend makes of those."""
+        outputs = unmixed[..., self.architecture.n_dlvs :].clone()
+        for view, encoder in self.default_encoders.items():
+            outputs[view] = unmixed[view] @ encoder.mixing
+        return outputs
+
+    def scores(self, view: int, features: View, confounds: Tensor | None = None) -> Tensor:
+        """One view's DLVs. In eval mode each row's depend on that row alone."""
+        encoder = cast(Encoder, self.encoders[view])
+        return self.head.scores(view, encoder(encoder.inputs(features, confounds)), confounds)
+
+    def _encoded(
+        self, encoders: Sequence[Callable[[Tensor], Tensor]], batch: Batch, step: int | None
+    ) -> Tensor:
         noisy = step is not None and any(noises.layers for noises in self.noises)
         windows = windows_for(batch.places, self.seed, step or 0) if noisy else batch.places
         outputs = []
-        for i, (encoder, features) in enumerate(zip(self.encoders, batch.views, strict=True)):
+        for i, (encode, view) in enumerate(zip(encoders, batch.views, strict=True)):
+            features = densified(view, batch.places.device)
             if batch.present is None or batch.present[:, i].all():
                 self.noises[i].start_step(windows)
-                outputs.append(encoder(features))
+                outputs.append(encode(features))
             else:
                 rows = batch.present[:, i].nonzero()[:, 0]
                 self.noises[i].start_step(windows[rows])
-                encoded = encoder(features.index_select(0, rows))
+                encoded = encode(features.index_select(0, rows))
                 zeros = encoded.new_zeros(len(features), encoded.shape[1])
                 outputs.append(zeros.index_copy(0, rows, encoded))
         return torch.stack(outputs)
 
-    def scores(self, view: int, features: Tensor, confounds: Tensor | None = None) -> Tensor:
-        """One view's DLVs. In eval mode each row's depend on that row alone."""
-        return self.head.scores(view, self.encoders[view](features), confounds)
-
     def parameter_groups(self) -> list[ParameterGroup]:
         """Penalties fall on weight matrices, and not on biases or normalisation layers."""
         grouped: dict[tuple[float, ...], list[Tensor]] = {}
-        for encoder, own in zip(self.encoders, self.architecture.encoders.values(), strict=True):
+        for module, own in zip(self.encoders, self.architecture.encoders.values(), strict=True):
+            encoder = cast(Encoder, module)
             for parameter in encoder.parameters():
                 penalties = (own.l1, own.l2) if parameter.dim() > 1 else (0, 0)
-                grouped.setdefault((*penalties, cast(Encoder, encoder).rate_factor), []).append(
-                    parameter
-                )
+                shared = (*penalties, encoder.rate_factor, encoder.weight_decay)
+                grouped.setdefault(shared, []).append(parameter)
         return [ParameterGroup(group, *shared) for shared, group in grouped.items()]

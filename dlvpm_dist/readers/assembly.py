@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from scipy.sparse import csr_array, issparse
 
+from dlvpm_dist.data.blocks import Block, dense
 from dlvpm_dist.data.feature_names import match_features
 from dlvpm_dist.data.matrix import Matrix, Piece
 from dlvpm_dist.errors import UserError, some
@@ -31,9 +33,11 @@ class Features:
     """Each feature's first column, or None when the columns are the features as they stand."""
     repeats: dict[int, list[int]]
 
-    def read(self, piece: Piece, rows: np.ndarray | None = None) -> np.ndarray:
+    def read(self, piece: Piece, rows: np.ndarray | None = None) -> Block:
         block = piece.read()
-        block = block if rows is None or len(rows) == len(block) else block[rows]
+        block = block if rows is None or len(rows) == block.shape[0] else block[rows]
+        if issparse(block):
+            return block if self.columns is None else block @ self._averaging(block.shape[1])
         values = block if self.columns is None else block.take(self.columns, axis=1)
         for feature, columns in self.repeats.items():
             infinite = np.isinf(block[:, columns]).any(1)
@@ -46,6 +50,15 @@ class Features:
                 "leave it empty. If it is the log of zero, add a small count before the log."
             )
         return values
+
+    def _averaging(self, n_columns: int) -> csr_array:
+        """[columns, features]: picks each feature's column, or the mean of its repeats."""
+        assert self.columns is not None
+        groups = [self.repeats.get(i, [column]) for i, column in enumerate(self.columns.tolist())]
+        sizes = np.array([len(group) for group in groups])
+        cells = np.concatenate(groups), np.repeat(np.arange(len(groups)), sizes)
+        shares = np.repeat(1 / sizes, sizes).astype(np.float32)
+        return csr_array((shares, cells), (n_columns, len(groups)))
 
 
 def orient(draft: Draft, wanted: Sequence[str] | None) -> Draft:
@@ -91,7 +104,7 @@ def rows_with_numbers(draft: Draft, features: Features) -> list[int]:
     for piece, start, stop in _with_starts(draft):
         doubtful = np.flatnonzero(draft.maybe_empty[start:stop] | check_all)
         if len(doubtful):
-            empty[start + doubtful] = np.isnan(features.read(piece, doubtful)).all(1)
+            empty[start + doubtful] = np.isnan(dense(features.read(piece, doubtful))).all(1)
     if empty.all():
         raise UserError(f"{draft.origin} holds no numbers, so the view is empty. Check the file.")
     named = [name for row in np.flatnonzero(empty) if (name := draft.rows[row])]
@@ -106,8 +119,10 @@ def rows_with_numbers(draft: Draft, features: Features) -> list[int]:
     return present
 
 
-def _read_present(features: Features, piece: Piece, rows: np.ndarray) -> np.ndarray:
+def _read_present(features: Features, piece: Piece, rows: np.ndarray) -> Block:
     values = features.read(piece, rows)
+    if issparse(values):
+        return values
     for row in np.flatnonzero(np.isnan(values[:, 0])):
         if np.isnan(values[row]).all():  # a large file's layout can hide this until now
             raise UserError(
@@ -117,8 +132,8 @@ def _read_present(features: Features, piece: Piece, rows: np.ndarray) -> np.ndar
     return values
 
 
-def _read_averaged(read: Callable[[], np.ndarray], means: Mapping[int, np.ndarray]) -> np.ndarray:
-    values = read().copy()
+def _read_averaged(read: Callable[[], Block], means: Mapping[int, np.ndarray]) -> np.ndarray:
+    values = dense(read()).copy()
     for row, mean in means.items():
         values[row] = mean
     return values
@@ -131,7 +146,8 @@ def _means(draft: Draft, features: Features, groups: Sequence[list[int]]) -> dic
     for piece, start, stop in _with_starts(draft):
         inside = rows[(rows >= start) & (rows < stop)]
         if len(inside):
-            values.update(zip(inside.tolist(), features.read(piece, inside - start), strict=True))
+            block = dense(features.read(piece, inside - start))
+            values.update(zip(inside.tolist(), block, strict=True))
     return {group[0]: mean_of_repeats(np.stack([values[r] for r in group]), 0) for group in groups}
 
 
@@ -146,7 +162,7 @@ def _joined(pieces: Sequence[Piece], features: Sequence[str]) -> list[Piece]:
         groups[-1].append(piece)
         room -= len(piece.samples)
     matrices = [Matrix(features, group) for group in groups]
-    return [Piece(matrix.samples, matrix.to_numpy) for matrix in matrices]
+    return [Piece(matrix.samples, matrix.read) for matrix in matrices]
 
 
 def assemble(draft: Draft, features: Features, patients: Mapping[str, list[int]]) -> Matrix:
@@ -168,9 +184,7 @@ def assemble(draft: Draft, features: Features, patients: Mapping[str, list[int]]
         if ours := {place: means[row] for place, row in enumerate(rows.tolist()) if row in means}:
             read = partial(_read_averaged, read, ours)
         pieces.append(Piece(names[first:last], read))
-    pieces = _joined(pieces, features.names)
-    if not draft.lazy or len(pieces) == 1:
-        pieces = [
-            Piece(p.samples, partial(np.asarray, np.ascontiguousarray(p.read()))) for p in pieces
-        ]
-    return Matrix(features.names, pieces, draft.absent_is_zero)
+    matrix = Matrix(
+        features.names, _joined(pieces, features.names), draft.absent_is_zero, draft.stored_share
+    )
+    return matrix.in_memory() if not draft.lazy or len(matrix.pieces) == 1 else matrix

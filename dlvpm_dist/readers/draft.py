@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from dlvpm_dist.data.blocks import Block, as_block, dense
 from dlvpm_dist.data.matrix import Piece
 from dlvpm_dist.errors import UserError
 
@@ -37,12 +38,8 @@ def allocate(height: int, width: int, origin: str) -> np.ndarray:
     return np.empty((height, width), np.float32)
 
 
-def dense(values: Any) -> np.ndarray:
-    """A dense or sparse matrix as dense float32. Too large a number becomes an infinity."""
-    with np.errstate(over="ignore"):
-        if hasattr(values, "toarray"):
-            return values.astype(np.float32, copy=False).toarray()
-        return np.asarray(values, np.float32)
+def _rows_of(values: Any, start: int, stop: int) -> Block:
+    return as_block(values[start:stop])
 
 
 @dataclass
@@ -61,6 +58,8 @@ class Draft:
     faults: dict[int, str] = field(default_factory=dict)
     """For each column that holds text, the error to raise if the column is needed."""
     absent_is_zero: bool = False
+    stored_share: float | None = None
+    """If the pieces are sparse, the share of cells that they store."""
     sample_sheet: str | None = None
     notes: list[str] = field(default_factory=list)
 
@@ -68,13 +67,19 @@ class Draft:
     def held(
         cls, origin: str, rows: Sequence[str], columns: Sequence[str], values: Any, **rest: Any
     ) -> "Draft":
-        """From a matrix in memory. A sparse one stays sparse until a piece is read."""
+        """From a dense or sparse matrix in memory."""
         sparse = hasattr(values, "tocsr")
         values = values.tocsr() if sparse else dense(values)
         pieces = [
-            Piece(rows[start:stop], partial(dense, values[start:stop]))
-            for start, stop in piece_bounds(*values.shape)
+            # Slicing a sparse matrix copies it, so that waits until the piece is read.
+            Piece(
+                rows[a:b],
+                partial(_rows_of, values, a, b) if sparse else partial(dense, values[a:b]),
+            )
+            for a, b in piece_bounds(*values.shape)
         ]
+        if sparse:
+            rest["stored_share"] = values.nnz / max(1, len(rows) * len(columns))
         maybe_empty = np.isnan(dense(values[:, :1])).all(1)
         return cls(origin, columns, pieces, maybe_empty, lazy=sparse, **rest)
 
@@ -86,7 +91,7 @@ class Draft:
         values = allocate(len(self.columns), len(self.rows), self.origin)
         done = 0
         for piece in self.pieces:
-            block = piece.read()
+            block = dense(piece.read())
             for start in range(0, len(block), 128):  # in tiles, to stay in the cache
                 tile = block[start : start + 128]
                 values[:, done : done + len(tile)] = tile.T

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dlvpm_dist.data.blocks import dense
 from dlvpm_dist.errors import UserError, some
 from dlvpm_dist.readers import headings
-from dlvpm_dist.readers.draft import Draft, dense, text_fault
+from dlvpm_dist.readers.draft import Draft, text_fault
 from dlvpm_dist.readers.numbers import as_text, matrix_value
 from dlvpm_dist.readers.words import tidy
 

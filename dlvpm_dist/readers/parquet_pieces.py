@@ -16,10 +16,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dlvpm_dist import storage
+from dlvpm_dist.data.blocks import dense
 from dlvpm_dist.data.matrix import Piece
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.readers.content import reporting_damage, version
-from dlvpm_dist.readers.draft import dense, piece_bounds, rows_per_piece
+from dlvpm_dist.readers.draft import piece_bounds, rows_per_piece
 from dlvpm_dist.readers.numbers import matrix_value
 from dlvpm_dist.readers.objects import labels as texts
 

@@ -135,7 +135,7 @@ class Table:
             cells = self.cells.T.set_axis(self._column(id_index), axis=1)
             cells = cells[np.arange(len(header)) != id_index]
             ids = list(cells.index)
-            self.notes.append("Patients are in columns.")
+            self.notes.append("Samples are in columns.")
         else:
             cells = self.cells.loc[:, np.arange(len(header)) != id_index]
             self.notes.append(f"IDs come from column '{header[id_index] or id_index + 1}'.")
@@ -143,7 +143,7 @@ class Table:
         self._note_shared_patients(cells)
         is_patient = [not _is_not_an_id(name) for name in ids]
         others = [name for name, keep in zip(ids, is_patient, strict=True) if not keep]
-        identifiers.note_dropped(self.notes, others, "row(s) that name no patient")
+        identifiers.note_dropped(self.notes, others, "row(s) that name no sample")
         cells = regular_cells(
             cells.loc[is_patient, cells.columns != ""], decimal, self.origin, self.notes
         )

@@ -16,7 +16,7 @@ class Figure:
     title: str
     svg: Svg
     patient_level: bool = False
-    """Whether single patients can be seen in it, which keeps it out of MLflow."""
+    """Whether single samples can be seen in it, which keeps it out of MLflow."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,6 @@ class Section:
     """How to read the section."""
     parts: Sequence[Part]
     basis: str = ""
-    """Which patients it rests on."""
+    """Which samples it rests on."""
     files: Sequence[str] = ()
     """Its full tables, relative to the run's folder."""

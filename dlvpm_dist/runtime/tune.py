@@ -18,8 +18,8 @@ from dlvpm_dist.runtime.cluster import Cluster
 from dlvpm_dist.runtime.data import stream_shards
 from dlvpm_dist.runtime.preflight import capacity
 from dlvpm_dist.training.loop import choose_device
-from dlvpm_dist.training.worker import Record, Worker
-from dlvpm_dist.tuning.trial import Sweep, Trainer, Trial, run_trial
+from dlvpm_dist.training.worker import Record, Trainer, Worker
+from dlvpm_dist.tuning.trial import Sweep, Trial, run_trial
 
 _MOST_RESTARTS = 3
 _QUIET = {

@@ -100,7 +100,7 @@ class Embedders(BaseModel, frozen=True):
             own = [places[name] for name in names if name in places]
             if preprocessor.transform != "none":
                 bias = bias + weight @ preprocessor.mean[own]
-                weight = weight * preprocessor.sd[own]
+                weight = weight * preprocessor.divisor[own]
             weights.append(weight)
             biases.append(bias)
         sizes = np.array([weight.shape[1] for weight in weights])

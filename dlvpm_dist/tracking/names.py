@@ -11,12 +11,15 @@ _MOST_DLVS_WITH_CURVES = 10
 
 def agreement_metrics(split: str, agreement: Mapping[str, Any]) -> dict[str, float]:
     """`agreement` is `Agreement.as_json()`."""
-    if agreement["score"] is None:
+    if agreement.get("score") is None:
         return {}
-    metrics = {f"{split}/{key}": agreement[key] for key in ("score", "mean_correlation")}
+    metrics = {
+        f"{split}/{key}": agreement[key] for key in ("score", "mean_correlation", "bits", "foscttm")
+    }
     for view, redundancy in agreement["redundancy"].items():
         metrics[f"{split} redundancy/{view}"] = redundancy
     for edge in agreement["edges"]:
+        metrics[f"{split} {' - '.join(edge['views'])}/bits"] = edge["bits"]
         for n, correlation in enumerate(edge["correlations"][:_MOST_DLVS_WITH_CURVES], 1):
             metrics[f"{split} {' - '.join(edge['views'])}/dlv{n}"] = correlation
     return metrics
@@ -24,26 +27,14 @@ def agreement_metrics(split: str, agreement: Mapping[str, Any]) -> dict[str, flo
 
 def record_metrics(record: Mapping[str, Any]) -> dict[str, float]:
     """The curves of one epoch."""
-    if "loss" not in record:
-        if record["epoch"] == 0:
-            return agreement_metrics("validation", record["validation"])
-        score = record["validation"]["score"]
-        return {} if score is None else {"validation/blended_score": score}
-    phase = record["phase"]
-    metrics = {f"{phase}/{key}": record[key] for key in ("loss", "learning_rate")}
-    metrics |= {f"{phase} speed/{key}": record[key] for key in _SPEED if key in record}
+    metrics: dict[str, float] = {}
     for split in ("training", "validation"):
-        if split in record:
-            metrics |= agreement_metrics(split, record[split])
+        metrics |= agreement_metrics(split, record.get(split, {}))
+    if "loss" in record:
+        phase = record["phase"]
+        metrics |= {f"{phase}/{key}": record[key] for key in ("loss", "learning_rate")}
+        metrics |= {f"{phase} speed/{key}": record[key] for key in _SPEED if key in record}
     return metrics
-
-
-def trial_metrics(record: Mapping[str, Any]) -> dict[str, float]:
-    """A trial's held-out patients are the sweep's validation set."""
-    metrics = record_metrics(record) if "loss" in record else {}
-    return metrics | (
-        agreement_metrics("validation", record["held_out"]) if "held_out" in record else {}
-    )
 
 
 def flat_parameters(settings: Mapping[str, Any], prefix: str = "") -> dict[str, str]:

@@ -33,7 +33,7 @@ class Adam:
     @torch.no_grad()
     def step(self, learning_rate: float) -> None:
         """Apply the gradients and clear them. Penalties join here, once, after any averaging."""
-        for parameters, l1, l2, rate_factor in self.groups:
+        for parameters, l1, l2, rate_factor, decay in self.groups:
             used = [(p, p.grad, *self.moments[p]) for p in parameters if p.grad is not None]
             if not used:
                 continue
@@ -41,6 +41,8 @@ class Adam:
             if l1:
                 for weight, gradient in zip(weights, gradients, strict=True):
                     _add_signs(gradient, weight, l1)
+            for weight in weights if decay else ():
+                weight.mul_(1 - min(1, learning_rate * rate_factor * decay))
             adam(
                 weights, gradients, means, squares, [], steps,
                 fused=True, amsgrad=False, maximize=False,

@@ -10,7 +10,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from dlvpm_dist import storage
+from dlvpm_dist import formats, storage
 
 _NOTES = "notes"
 
@@ -24,10 +24,11 @@ def tensors_to_bytes(tensors: Mapping[str, Tensor]) -> bytes:
 
 
 class Checkpoint:
-    """`key` names the job and data. State saved under another key is never resumed."""
+    """`key` names the job and data. State saved under another key or format is never resumed."""
 
     def __init__(self, location: str, key: str, every_seconds: float) -> None:
-        self.location, self.key, self.every_seconds = location, key, every_seconds
+        self.location, self.every_seconds = location, every_seconds
+        self.key = f"{key} {formats.VERSIONS['model']}"
         self._saved_at: float | None = None
 
     def load(self) -> tuple[dict[str, Tensor], Any] | None:

@@ -1,10 +1,13 @@
 """A worker's share of each global batch.
 
 The batches follow from the seed and the epoch alone, and each worker contributes the rows that
-it has. So the model is the same on any number of workers, held in memory or streamed.
+it has. So the model is the same on any number of workers.
 """
 
-from collections.abc import Iterator, Sequence
+import copy
+import math
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 import torch
@@ -13,9 +16,12 @@ from dlvpm_dist.data.cohort import ShardLoader, Shards, read_in_turn
 from dlvpm_dist.maths.reducer import Reducer
 from dlvpm_dist.models.batch import Batch
 
-# A shard is a random sample of patients, so mixing this many at a time is as good as all.
+# A shard is a random sample of the cohort, so mixing this many at a time is as good as all.
 _SHARDS_IN_WINDOW = 24
-_CELLS_IN_CHUNK = 2**24
+_MOST_BYTES_KEPT = 384 * 2**20
+
+Change = Callable[[int, Batch], Batch]
+"""From a shard's number and its rows, to the same rows with other views."""
 
 
 class Feed:
@@ -29,52 +35,79 @@ class Feed:
     ) -> None:
         self.shards, self.layout, self.loader = shards, shards.layout, loader
         self.reducer, self.device, self.seed = reducer, device, seed
-        self.held = None
+        self._change: Change = lambda shard, batch: batch
+        self._held: Batch | None = None
         if not self.layout.streaming:
             own = self._own(self.layout.shards_within(self.layout.everyone))
-            whole = shards.held and reducer.world_size == 1 and shards.held.views[0].flags.writeable
-            rows = shards.held if whole else shards.collect(own, shards.read(own, loader))
-            assert rows is not None
-            self.held = (rows.index, Batch.of(rows, self.layout.complete, device))
+            rows = shards.held
+            if rows is None or reducer.world_size > 1 or not rows.index.flags.writeable:
+                rows = shards.collect(own, shards.read(own, loader))
+            self._hold(Batch.of(rows, self.layout.complete, device))
+
+    def mapped(self, change: Change, rows: range, row_bytes: int) -> "Feed":
+        """A feed of these rows once changed. It keeps them if the cohort is held, or if at
+        `row_bytes` each they are small enough, and otherwise changes them as they stream."""
+        feed = copy.copy(self)
+        fits = len(rows) * row_bytes <= _MOST_BYTES_KEPT * self.reducer.world_size
+        if self._held is not None or fits:
+            parts = [change(shard, batch) for shard, batch in self.chunks(rows)]
+            feed._hold(Batch.joined(parts or [change(0, self.empty())]))
+        else:
+            feed._change = change
+        return feed
 
     def batches(self, rows: range, batch_size: int, epoch: int) -> Iterator[Batch]:
         """Each row once, in nearly equal global batches of at most `batch_size`."""
         random = np.random.default_rng([self.seed, 6, epoch])
-        if self.held:
-            yield from self._cut(random.permutation(rows.stop), batch_size, *self.held)
-            return
-        order = random.permutation(self.layout.shards_within(rows))
-        at_once = max(_SHARDS_IN_WINDOW, -(-2 * batch_size // len(self.layout.rows_of(0))))
-        windows = [sorted(w.tolist()) for w in np.array_split(order, -(-len(order) // at_once))]
-        parts = self.shards.read([s for window in windows for s in self._own(window)], self.loader)
+        shards = self.layout.shards_within(rows)
+        windows = [shards]
+        if self.layout.streaming:
+            size = max(_SHARDS_IN_WINDOW, math.ceil(2 * batch_size / len(self.layout.rows_of(0))))
+            parts = np.array_split(random.permutation(shards), math.ceil(len(shards) / size))
+            windows = [sorted(part.tolist()) for part in parts]
+        streamed = self._streamed([shard for window in windows for shard in self._own(window)])
         for window in windows:
             places = np.concatenate([np.array(self.layout.rows_of(shard)) for shard in window])
-            own = self.shards.collect(self._own(window), parts)
-            batch = Batch.of(own, self.layout.complete, self.device)
-            yield from self._cut(random.permutation(places), batch_size, own.index, batch)
-            del own, batch
+            own = self._held
+            if own is None:
+                own = Batch.joined([*islice(streamed, len(self._own(window)))] or [self.empty()])
+            yield from self._cut(random.permutation(places), batch_size, own)
+            del own
 
-    def chunks(self, rows: range) -> Iterator[Batch]:
-        """This worker's rows in the range. Workers may get different numbers of chunks."""
-        if self.held:
-            index, batch = self.held
-            start, stop = np.searchsorted(index, [rows.start, rows.stop]).tolist()
-            size = min(8192, max(1, _CELLS_IN_CHUNK // sum(self.layout.widths)))
-            for first in range(start, stop, size):
-                yield batch.take(slice(first, min(first + size, stop)))
-            return
+    def chunks(self, rows: range) -> Iterator[tuple[int, Batch]]:
+        """This worker's shards in the range, by number. Workers may get different numbers."""
         own = self._own(self.layout.shards_within(rows))
-        parts = self.shards.read(own, self.loader)
+        if self._held is None:
+            yield from zip(own, self._streamed(own), strict=True)
+            return
         for shard in own:
-            yield Batch.of(self.shards.collect([shard], parts), self.layout.complete, self.device)
+            span = self.layout.rows_of(shard)
+            start, stop = np.searchsorted(self._held_places, [span.start, span.stop]).tolist()
+            yield shard, self._held.take(slice(start, stop))
 
-    def _own(self, shards: Sequence[int]) -> Sequence[int]:
-        return shards[self.reducer.rank :: self.reducer.world_size]
+    def empty(self) -> Batch:
+        """No rows, for a worker that has none and must still join in a sum."""
+        if self._held is not None:
+            return self._held.take(slice(0))
+        rows = self.shards.joined([], 0)
+        return self._change(0, Batch.of(rows, self.layout.complete, self.device))
 
-    def _cut(
-        self, places: np.ndarray, batch_size: int, own_places: np.ndarray, own: Batch
-    ) -> Iterator[Batch]:
+    def _hold(self, batch: Batch) -> None:
+        self._held, self._held_places = batch, batch.places.cpu().numpy()
+
+    def _own(self, shards: Sequence[int]) -> list[int]:
+        return [shard for shard in shards if shard % self.reducer.world_size == self.reducer.rank]
+
+    def _streamed(self, shards: Sequence[int]) -> Iterator[Batch]:
+        parts = self.shards.read(shards, self.loader)
+        for shard in shards:
+            rows = self.shards.collect([shard], parts)
+            yield self._change(shard, Batch.of(rows, self.layout.complete, self.device))
+
+    def _cut(self, places: np.ndarray, batch_size: int, own: Batch) -> Iterator[Batch]:
+        own_places = own.places.cpu().numpy()
         rows = np.searchsorted(own_places, places)
         is_own = np.append(own_places, -1)[rows] == places
-        for batch in np.array_split(np.arange(len(places)), -(-len(places) // batch_size)):
-            yield own.take(torch.from_numpy(rows[batch][is_own[batch]]).to(self.device))
+        for batch in np.array_split(np.arange(len(places)), math.ceil(len(places) / batch_size)):
+            share = own.take(torch.from_numpy(rows[batch][is_own[batch]]).to(self.device))
+            yield share._replace(is_own=torch.from_numpy(is_own[batch]).to(self.device))

@@ -1,5 +1,6 @@
-"""Fitting a path model: choose where to stop, train, calibrate, and score everyone."""
+"""Fitting a path model: choose what to train on the inner split, train it, and score everyone."""
 
+import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,37 +10,49 @@ import numpy as np
 from torch import Tensor
 
 from dlvpm_dist.errors import some
-from dlvpm_dist.maths.agreement import Agreement
-from dlvpm_dist.models.path_model import PathModel
+from dlvpm_dist.maths.path_ridge import LinearStart
 from dlvpm_dist.training.checkpoint import Checkpoint
 from dlvpm_dist.training.feed import Feed
+from dlvpm_dist.training.learner import Learner
 from dlvpm_dist.training.loop import DivergedError, Loop
 from dlvpm_dist.training.passes import pooled_grams, pooled_scores
 from dlvpm_dist.training.plan import Plan
-from dlvpm_dist.training.selection import Choice, choose, out_of_patience
+from dlvpm_dist.training.selection import Choice, Validator, agreement_of, choose, out_of_patience
 from dlvpm_dist.training.worker import Record, Worker
 
-_POINTS_ON_CURVE = 10
+_CHECKS, _CHECKS_IN_TRIAL = 5, 10
 
 
 @dataclass(frozen=True)
 class Fit:
     weights: dict[str, Tensor]
-    scores: np.ndarray  # [views, patients, dlvs], NaN where a patient lacks a view
+    scores: np.ndarray  # [views, samples, dlvs], NaN where a sample lacks a view
+    starts: list[LinearStart] | None
     history: list[Record]
     choice: Choice
     seconds: float
 
 
 def fit(plan: Plan, worker: Worker, checkpoint: Checkpoint | None = None) -> Fit:
-    """Every worker calls this, and gets the same result."""
-    return _Fitting(plan, worker, checkpoint).run()
+    """Fit the model that validation chooses on all training samples, and score the cohort.
+
+    Every worker calls this, and gets the same result.
+    """
+    started, fitting = time.perf_counter(), _Fitting(plan, worker, checkpoint)
+    choice = fitting.select()
+    learner, scores = fitting.refit(choice)
+    weights, seconds = learner.model.cpu().state_dict(), time.perf_counter() - started
+    return Fit(weights, scores, learner.starts, fitting.history, choice, seconds)
+
+
+def select(plan: Plan, worker: Worker, checkpoint: Checkpoint | None = None) -> Choice:
+    """The first half of `fit`, which is all that a trial of a sweep needs."""
+    return _Fitting(plan, worker, checkpoint).select()
 
 
 class _Fitting:
     def __init__(self, plan: Plan, worker: Worker, checkpoint: Checkpoint | None) -> None:
         self.plan, self.worker, self.checkpoint = plan, worker, checkpoint
-        self.started = time.perf_counter()
         self.layout = plan.shards.layout
         self.feed = Feed(plan.shards, worker.reducer, worker.device, plan.seed, worker.loader)
         saved = checkpoint.load() if checkpoint else None
@@ -49,91 +62,78 @@ class _Fitting:
         for record in self.history:
             worker.emit(record)
 
-    def run(self) -> Fit:
-        if self.plan.validates and self.saved_phase != "final":
-            self._select()
-        choice = choose(self.plan, self.history)
-        loop, model = self._loop("final")
-        for record in self._epochs(loop, "final", self.layout.training, choice.epochs):
-            if self._on_curve(loop.epoch, choice.epochs):
-                if self.plan.in_trial:
-                    record["held_out"] = self._agreement(model, self.layout.test)
-                elif not self.layout.streaming:  # There it would cost as much as an epoch.
-                    record["training"] = self._agreement(model, self.layout.training)
-            self._keep(record, loop)
+    def select(self) -> Choice:
+        plan = self.plan
+        if plan.validates and self.saved_phase != "final":
+            validator = Validator(Learner(plan, self.feed, self.layout.inner))
+            if not self.history and (start := validator.of_start()):
+                self._keep({"phase": "selection"} | start)
+            if not out_of_patience(plan, self.history):
+                self._train_and_validate(validator)
+        return choose(plan, self.history)
 
-        model.blend(choice.blend)
-        grams = pooled_grams(model, self.feed, self.layout.training)
-        if self.plan.starts and (choice.blend < 1 or not choice.epochs):
-            # The start's order comes from leave-one-out scores. Training correlations are all
-            # near 1 in a wide cohort, and would often put a weak DLV first.
-            model.head.adopt(grams)
-        else:
-            model.head.calibrate(grams)
+    def refit(self, choice: Choice) -> tuple[Learner, np.ndarray]:
+        layout = self.layout
+        learner = Learner(self.plan, self.feed, layout.training)
+        model, is_trained = learner.model, choice.epochs > 0 or not self.plan.may_stay_at_start
+        if is_trained:
+            inputs = learner.add_networks()
+            for loop, record in self._epochs(learner, inputs, "final", choice.epochs):
+                # Without validation there would be no curve but the loss.
+                if not (self.plan.validates or layout.streaming) and self._is_check(loop.epoch):
+                    (scores,) = learner.scores_by_blend(inputs, layout.training, [choice.blend])
+                    record["training"] = agreement_of(self.plan, scores).as_json()
+                self._keep(record, loop)
+            learner.calibrate(learner.unmixed(inputs, layout.training), choice.blend)
+            del inputs
+        training = learner.outputs(layout.training)
+        # Either way the order stays as it is: it was found on scores that are not overfitted.
+        (model.head.restandardize if is_trained else model.head.adopt)(
+            pooled_grams(model, training)
+        )
         if collapsed := model.head.collapsed_views():
             names = some(self.plan.architecture.views[view] for view in collapsed)
             raise DivergedError(
                 f"The encoder of {names} gives fewer than {model.head.n_dlvs} independent outputs. "
                 "Lower n_dlvs, the penalties or the learning rate, or widen the encoder."
             )
-        scores = pooled_scores(model, self.feed, self.layout.everyone)
-        return Fit(
-            model.cpu().state_dict(),
-            scores,
-            self.history,
-            choice,
-            time.perf_counter() - self.started,
-        )
+        others = learner.outputs(range(layout.n_training, layout.n_patients))
+        return learner, pooled_scores(model, training + others, layout.everyone)
 
-    def _select(self) -> None:
-        plan = self.plan
-        loop, model = self._loop("selection")
-        if not loop.epoch and plan.inner_starts:
-            self._validate_exactly(model, 0, plan.blends[0])
-        if not out_of_patience(plan, self.history):
-            for record in self._epochs(loop, "selection", self.layout.inner, plan.schedule.epochs):
-                if plan.patience or self._on_curve(loop.epoch, plan.schedule.epochs):
-                    record["validation"] = self._agreement(model, self.layout.validation)
-                    # With a blend fixed by the job, the unblended curve still picks the epoch.
-                    record["blend"] = 1 if 1 in plan.blends else plan.blends[0]
-                self._keep(record, loop)
-                if out_of_patience(plan, self.history):
-                    break
-        for blend in plan.blends:
-            if blend != 1:
-                self._validate_exactly(model, loop.epoch, blend)
+    def _train_and_validate(self, validator: Validator) -> None:
+        plan, learner, epochs = self.plan, validator.learner, self.plan.schedule.epochs
+        if not epochs and validator.start:
+            return
+        inputs = learner.add_networks()
+        if not epochs:
+            self._keep({"phase": "selection", "epoch": 0} | validator.of_best_blend(inputs))
+        for loop, record in self._epochs(learner, inputs, "selection", epochs):
+            if plan.patience or self._is_check(loop.epoch):
+                record |= validator.of_best_blend(inputs)
+            self._keep(record, loop)
+            if out_of_patience(plan, self.history):
+                return
 
-    def _loop(self, phase: str) -> tuple[Loop, PathModel]:
-        plan, worker = self.plan, self.worker
-        model = plan.model(worker.reducer, inner=phase == "selection").to(worker.device)
-        loop = Loop(model, plan.schedule, worker.reducer, plan.seed)
+    def _epochs(
+        self, learner: Learner, inputs: Feed, phase: str, until: int
+    ) -> Iterator[tuple[Loop, Record]]:
+        plan, rows = self.plan, learner.rows
+        loop = Loop(learner.model, plan.schedule, self.worker.reducer, plan.seed)
         if self.saved_phase == phase:
             loop.restore(self.saved_state)
-        return loop, model
+        for result in loop.run(partial(inputs.batches, rows, plan.batch_size), until):
+            speed = {"patients_per_second": len(rows) / result.seconds}
+            yield loop, {"phase": phase, "epochs": until, **result._asdict(), **speed}
 
-    def _epochs(self, loop: Loop, phase: str, rows: range, until: int) -> Iterator[Record]:
-        for result in loop.run(partial(self.feed.batches, rows, self.plan.batch_size), until):
-            rate = len(rows) / result.seconds
-            yield {"phase": phase, "epochs": until, **result._asdict(), "patients_per_second": rate}
-
-    def _validate_exactly(self, model: PathModel, epoch: int, blend: float) -> None:
-        model.blend(blend)
-        model.head.adopt(pooled_grams(model, self.feed, self.layout.inner))
-        validation = self._agreement(model, self.layout.validation)
-        model.blend(1)
-        self._keep({"phase": "selection", "epoch": epoch, "blend": blend, "validation": validation})
-
-    def _agreement(self, model: PathModel, rows: range) -> Record:
-        model.head.freeze()
-        scores, architecture = pooled_scores(model, self.feed, rows), self.plan.architecture
-        return Agreement.of(scores, architecture.views, architecture.edges).as_json()
+    def _is_check(self, epoch: int) -> bool:
+        epochs, checks = (
+            self.plan.schedule.epochs,
+            _CHECKS_IN_TRIAL if self.plan.in_trial else _CHECKS,
+        )
+        return (epochs - epoch) % math.ceil(epochs / checks) == 0
 
     def _keep(self, record: Record, loop: Loop | None = None) -> None:
         self.history.append(record)
         if loop and self.checkpoint and self.worker.reducer.rank == 0:
             self.checkpoint.save_if_due(loop.state, self.history)
         self.worker.emit(record)
-
-    @staticmethod
-    def _on_curve(epoch: int, epochs: int) -> bool:
-        return (epochs - epoch) % -(-epochs // _POINTS_ON_CURVE) == 0

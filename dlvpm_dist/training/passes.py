@@ -1,4 +1,6 @@
-"""Passes over a cohort that change no weights: pooling moments, and scoring."""
+"""Passes over a cohort that change no weights: encoding, pooling moments, and scoring."""
+
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -10,30 +12,33 @@ from dlvpm_dist.training.feed import Feed
 
 
 @torch.no_grad()
-def pooled_grams(model: PathModel, feed: Feed, rows: range) -> Tensor:
-    """The exact sums over all workers' rows, without dropout or noise."""
-    model.eval()
-    nobody = Batch.of(feed.layout.zeros(0), feed.layout.complete, feed.device)
-    zeros = torch.zeros(len(model.encoders), 0, model.head.n_dlvs, device=feed.device)
-    total = model.head.grams(zeros, nobody.confounds, nobody.present)
-    for batch in feed.chunks(rows):
-        total += model.head.grams(model.outputs(batch), batch.confounds, batch.present)
+def encoded(encode: Callable[[Batch], Tensor], feed: Feed, rows: range) -> list[Batch]:
+    """This worker's chunks of the rows, or one empty chunk, with outputs in place of the views."""
+    chunks = [batch._replace(views=[*encode(batch)]) for _, batch in feed.chunks(rows)]
+    return chunks or [(batch := feed.empty())._replace(views=[*encode(batch)])]
+
+
+@torch.no_grad()
+def pooled_grams(model: PathModel, chunks: Sequence[Batch]) -> Tensor:
+    """The exact sums over all workers' encoded chunks."""
+    first, *rest = chunks
+    total = model.head.grams(first.stacked, first.confounds, first.present)
+    for batch in rest:
+        total += model.head.grams(batch.stacked, batch.confounds, batch.present)
     return model.reducer.sum(total)
 
 
 @torch.no_grad()
-def pooled_scores(model: PathModel, feed: Feed, rows: range) -> np.ndarray:
-    """[views, rows, dlvs] from all workers, with NaN where a patient lacks a view."""
-    model.eval()
+def pooled_scores(model: PathModel, chunks: Sequence[Batch], rows: range) -> np.ndarray:
+    """[views, rows, dlvs] from all workers' encoded chunks, with NaN for an absent view."""
     own = []
-    for batch in feed.chunks(rows):
-        outputs = enumerate(model.outputs(batch))
+    for batch in chunks:
+        outputs = enumerate(batch.stacked)
         scores = torch.stack([model.head.scores(i, each, batch.confounds) for i, each in outputs])
-        if batch.present is not None:
-            scores[~batch.present.T] = torch.nan
+        scores[~batch.presence.T] = torch.nan
         own.append((batch.places.cpu().numpy(), scores.float().cpu().numpy()))
     pooled = np.empty((len(model.encoders), len(rows), model.head.n_dlvs), np.float32)
-    for chunks in model.reducer.gather(own):
-        for places, values in chunks:
+    for parts in model.reducer.gather(own):
+        for places, values in parts:
             pooled[:, places - rows.start] = values
     return pooled

@@ -1,5 +1,6 @@
 """Everything that a worker needs to fit a path model, with all defaults decided."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -7,8 +8,10 @@ import numpy as np
 import torch
 from torch import nn
 
+from dlvpm_dist import constants
 from dlvpm_dist.config.job import Settings
 from dlvpm_dist.data.cohort import Cohort, Shards
+from dlvpm_dist.data.splits import FEWEST_IN_VALIDATION
 from dlvpm_dist.errors import UserError, naming_view
 from dlvpm_dist.maths.path_ridge import LinearStart
 from dlvpm_dist.maths.reducer import Reducer
@@ -17,11 +20,7 @@ from dlvpm_dist.models.encoders import can_start_at_closed_form
 from dlvpm_dist.models.encoders.custom import import_module_factory
 from dlvpm_dist.models.path_model import PathModel
 from dlvpm_dist.training.loop import Schedule
-from dlvpm_dist.training.starts import linear_starts, require_rank
-
-_PARTIAL_BLEND, _PATIENTS_FOR_BLEND = 0.2, 300
-_LARGE_COHORT = 10_000
-_FEWEST_IN_VALIDATION = 20
+from dlvpm_dist.training.starts import ClosedForm, is_solved_exactly
 
 
 @dataclass(frozen=True)
@@ -33,21 +32,25 @@ class Plan:
     schedule: Schedule
     batch_size: int
     seed: int
-    validates: bool
-    """Whether a run on the inner training patients comes first, to choose where to stop."""
-    patience: int | None
-    blends: tuple[float, ...]
-    """Those to choose from. The first stands unless another is clearly better."""
-    starts: list[LinearStart] | None
-    inner_starts: list[LinearStart] | None
-    in_trial: bool
-    """Then the curve follows the cohort's held-out rows, which are the sweep's validation set."""
 
-    def model(self, reducer: Reducer | None = None, inner: bool = False) -> PathModel:
+    closed_form: ClosedForm
+    uses_closed_form: bool
+    """Whether any encoder starts there."""
+    exact_starts: Mapping[range, list[LinearStart]]
+    """For a small cohort, by the rows solved on. The workers solve a large one from sums."""
+
+    validates: bool
+    """Whether a run on the inner samples comes first, to choose among what follows."""
+    validation_batches: np.ndarray
+    may_stay_at_start: bool
+    may_stop_early: bool
+    blends: tuple[float, ...]
+    patience: int | None
+    in_trial: bool
+
+    def model(self, reducer: Reducer | None = None) -> PathModel:
         model = PathModel(self.architecture, self.modules, self.seed, reducer)
         model.adopt(self.pretrained)
-        if starts := self.inner_starts if inner else self.starts:
-            model.start_at(starts)
         return model
 
 
@@ -57,28 +60,36 @@ def plan_fit(
     modules: Mapping[str, nn.Module] | None = None,
     in_trial: bool = False,
 ) -> Plan:
-    """`modules` holds encoders given from Python. Those named by import path are made here."""
+    """Decide every default of a fit, and solve a small cohort's closed form.
+
+    `modules` holds encoders given from Python. Those named by import path are made here.
+    """
     layout, model, train = cohort.layout, settings.model, settings.train
-    architecture = Architecture.of(settings, layout.widths, layout.n_confounds)
+    architecture = Architecture.of(settings, layout.widths, cohort.shards.confound_owners)
     names = [encoder.encoder for encoder in architecture.encoders.values()]
     started = [can_start_at_closed_form(name) and model.start == "closed_form" for name in names]
-
-    batch_size = train.batch_size or max(
-        128 if layout.n_training < _LARGE_COHORT else 512, 4 * model.n_dlvs
-    )
-    scarce = layout.n_training < max(1000, *layout.widths)
-    steps, fewest, most = (1500, 4, 40 if scarce else 120) if all(started) else (6000, 8, 200)
-    enough = int(np.clip(steps * batch_size // layout.n_training, fewest, most))
-    epochs = enough if train.epochs is None else train.epochs
-
     modules = custom_modules(architecture, modules or {}, settings.seed)
-    blends: tuple[float, ...] = (1,)
     # Building the model here also reports a faulty encoder before any work is done.
-    if PathModel(architecture, modules).can_blend and model.start == "closed_form":
-        share = round(_PARTIAL_BLEND * min(1, layout.n_training / _PATIENTS_FOR_BLEND) ** 2, 2)
-        blends = (share, 1) if scarce else (1, share)
-        blends = blends if model.blend is None else (model.blend,)
+    can_blend = any(started) and bool(PathModel(architecture, modules).default_encoders)
+    fixed_blend = model.blend if can_blend else None
+    open_blends = constants.BLENDS if can_blend else (1,)
+    blends = open_blends if fixed_blend is None else (fixed_blend,)
 
+    batch_size = train.batch_size or default_batch_size(layout.n_training, model.n_dlvs)
+    epochs = train.epochs
+    may_stop_early = epochs is None or train.patience is not None
+    if epochs is None:
+        epochs = _default_epochs(layout.n_training, batch_size, all(started))
+    if fixed_blend == 0 and all(started):
+        epochs = 0
+    may_stay = all(started) and (not epochs or (not fixed_blend and (can_blend or may_stop_early)))
+
+    if train.patience and not layout.validation:
+        raise UserError(
+            f"train.patience needs {FEWEST_IN_VALIDATION} validation samples or more, and "
+            f"{layout.n_training} training samples cannot spare them. Set train.epochs instead."
+        )
+    has_choice = bool(epochs) and (may_stop_early or len(blends) > 1)
     plan = Plan(
         architecture,
         modules,
@@ -87,26 +98,45 @@ def plan_fit(
         Schedule(epochs, train.learning_rate, train.decay),
         batch_size,
         settings.seed,
-        _validates(settings, cohort) and not (in_trial and train.patience is None),
-        train.patience,
-        blends,
-        starts=None,
-        inner_starts=None,
+        ClosedForm.of(settings),
+        uses_closed_form=any(started),
+        exact_starts={},
+        validates=bool(layout.validation) and (has_choice or in_trial),
+        validation_batches=cohort.batches(layout.validation),
+        may_stay_at_start=may_stay,
+        may_stop_early=may_stop_early,
+        blends=blends,
+        patience=train.patience,
         in_trial=in_trial,
     )
-    if not any(started):
-        require_rank(cohort.sample, settings)
-        return plan
-    starts, inner_starts = linear_starts(cohort.sample, settings, layout.n_training), None
+    if any(started) and is_solved_exactly(cohort):
+        return _with_exact_starts(plan, cohort)
+    plan.closed_form.require_rank(cohort.sample)
+    return plan
+
+
+def default_batch_size(n_training: int, n_dlvs: int) -> int:
+    is_large = n_training >= constants.SAMPLES_FOR_LARGE_BATCH
+    return max(constants.LARGE_BATCH_SIZE if is_large else constants.BATCH_SIZE, 4 * n_dlvs)
+
+
+def _default_epochs(n_training: int, batch_size: int, is_started: bool) -> int:
+    steps = constants.STEPS_FROM_CLOSED_FORM if is_started else constants.STEPS_FROM_RANDOM
+    most = n_training / constants.SAMPLES_FOR_AN_EPOCH if is_started else math.inf
+    return int(np.clip(min(steps * batch_size / n_training, most), *constants.EPOCH_RANGE))
+
+
+def _with_exact_starts(plan: Plan, cohort: Cohort) -> Plan:
+    layout, solve = cohort.layout, plan.closed_form.solved_exactly
+    starts = {} if plan.in_trial else {layout.training: solve(cohort.sample)}
     if plan.validates:
-        inner = cohort.sample[: int(np.searchsorted(cohort.sample.index, layout.n_inner))]
         try:
-            # In a large cohort the sample holds no validation patient, and serves twice.
-            same = len(inner) == len(cohort.sample)
-            inner_starts = starts if same else linear_starts(inner, settings, layout.n_inner)
+            starts[layout.inner] = solve(cohort.sample.before(layout.n_inner))
         except UserError:  # A view has just enough rank, and none to spare for validation.
-            return replace(plan, validates=False, starts=starts)
-    return replace(plan, starts=starts, inner_starts=inner_starts)
+            if plan.in_trial:
+                raise
+            return replace(plan, validates=False, exact_starts=starts)
+    return replace(plan, exact_starts=starts)
 
 
 def custom_modules(
@@ -121,15 +151,3 @@ def custom_modules(
                     width = architecture.widths[view]
                     modules[view] = import_module_factory(own.encoder, width, own.encoder_options)
     return modules
-
-
-def _validates(settings: Settings, cohort: Cohort) -> bool:
-    train, layout = settings.train, cohort.layout
-    needed = max(_FEWEST_IN_VALIDATION, 2 * (settings.model.n_dlvs + 1))
-    possible = len(layout.validation) >= needed
-    if train.patience and not possible:
-        raise UserError(
-            f"train.patience needs {needed} validation patients, and a fifth of the training "
-            f"patients is only {len(layout.validation)}. Set train.epochs instead."
-        )
-    return possible and train.epochs != 0 and (train.epochs is None or train.patience is not None)

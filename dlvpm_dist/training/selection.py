@@ -1,32 +1,78 @@
-"""Choosing the number of epochs and the blend from validation scores."""
+"""Choosing the epochs and the blend, by the bits that they give in the validation samples."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from dlvpm_dist import constants
+from dlvpm_dist.data.leftover_confounds import without_leftovers
+from dlvpm_dist.maths.agreement import Agreement
+from dlvpm_dist.maths.matching import MOST_MATCHED
+from dlvpm_dist.training.feed import Feed
+from dlvpm_dist.training.learner import Learner
 from dlvpm_dist.training.plan import Plan
 from dlvpm_dist.training.worker import Record
+
+# Matching costs the square of its samples on every edge, at every check.
+_EDGES_MATCHED_IN_FULL = 3
 
 
 class Choice(NamedTuple):
     epochs: int
     blend: float
+    """The trained model's share. 0 is the closed form alone."""
     validation: Record | None = None
 
 
+class Validator:
+    """Scores a learner on the validation samples, just as it would be delivered."""
+
+    def __init__(self, learner: Learner) -> None:
+        """The learner must still be at its start."""
+        self.learner, self.plan, self.rows = learner, learner.plan, learner.raw.layout.validation
+        self.start: Agreement | None = None
+        if self.plan.may_stay_at_start:
+            self.start = self._agreement(learner.scores_at_start(self.rows))
+
+    def of_start(self) -> Record | None:
+        return {"epoch": 0, "blend": 0, "validation": self.start.as_json()} if self.start else None
+
+    def of_best_blend(self, inputs: Feed) -> Record:
+        scores = self.learner.scores_by_blend(inputs, self.rows, self.plan.blends)
+        agreements = dict(zip(self.plan.blends, map(self._agreement, scores), strict=True))
+        blend = max(agreements, key=lambda blend: agreements[blend].bits)
+        record: Record = {"blend": blend, "validation": agreements[blend].as_json()}
+        if self.start and self.start.edges:
+            record["gain_error"] = agreements[blend].bits_error(self.start)
+        return record
+
+    def _agreement(self, scores: np.ndarray) -> Agreement:
+        return agreement_of(self.plan, without_leftovers(scores, self.plan.validation_batches))
+
+
+def agreement_of(plan: Plan, scores: np.ndarray) -> Agreement:
+    views, edges = plan.architecture.views, plan.architecture.edges
+    most = int(MOST_MATCHED * min(1, _EDGES_MATCHED_IN_FULL / len(edges)) ** 0.5)
+    return Agreement.of(scores, views, edges, most)
+
+
 def choose(plan: Plan, history: Sequence[Record]) -> Choice:
-    """A small validation set is noisy, so where a blend with the start makes the full schedule
-    a safe default, another choice must beat it by about one standard error."""
+    """The best trained model, unless the closed form is about as good."""
     scored = validated(history)
-    if not scored:
-        return Choice(plan.schedule.epochs, plan.blends[0])
-    best = max(scored, key=_score)
-    usual = [
-        r for r in scored if (r["epoch"], r["blend"]) == (plan.schedule.epochs, plan.blends[0])
+    start = next((record for record in scored if not record["epoch"]), None)
+    trained = [
+        record
+        for record in scored
+        if record["epoch"] and (plan.may_stop_early or record["epoch"] == plan.schedule.epochs)
     ]
-    if usual and len(plan.blends) > 1 and not plan.patience:
-        pairs = sum(edge["patients"] for edge in best["validation"]["edges"])
-        error = (1 - _score(usual[0]) ** 2) / (pairs * plan.architecture.n_dlvs) ** 0.5
-        best = best if _score(best) > _score(usual[0]) + error else usual[0]
+    best = max(trained, key=bits_of, default=start)
+    if best is None:
+        stays = plan.may_stay_at_start and (plan.may_stop_early or not plan.schedule.epochs)
+        return Choice(0, 0) if stays else Choice(plan.schedule.epochs, max(plan.blends))
+    if start and best is not start:
+        needed = constants.STANDARD_ERRORS_TO_WIN * best["gain_error"] + constants.BITS_TO_WIN
+        best = best if bits_of(best) - bits_of(start) > needed else start
     return Choice(best["epoch"], best["blend"], best["validation"])
 
 
@@ -34,12 +80,12 @@ def out_of_patience(plan: Plan, history: Sequence[Record]) -> bool:
     scored = [record for record in validated(history) if record["epoch"]]
     if not plan.patience or not scored:
         return False
-    return bool(scored[-1]["epoch"] - max(scored, key=_score)["epoch"] >= plan.patience)
+    return bool(scored[-1]["epoch"] - max(scored, key=bits_of)["epoch"] >= plan.patience)
 
 
 def validated(history: Sequence[Record]) -> list[Record]:
-    return [r for r in history if r.get("validation", {}).get("score") is not None]
+    return [r for r in history if r.get("validation", {}).get("bits") is not None]
 
 
-def _score(record: Record) -> float:
-    return float(record["validation"]["score"])
+def bits_of(record: Record) -> float:
+    return float(record["validation"]["bits"])

@@ -1,62 +1,122 @@
-"""Closed-form solutions on a cohort's sample: the encoders' start, and sparse feature sets."""
+"""The closed form: the encoders' start, the linear baseline, and sparse feature sets."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
+from torch import Tensor
 
+from dlvpm_dist import constants
 from dlvpm_dist.config.job import Settings
+from dlvpm_dist.data.cohort import Cohort, Shards
 from dlvpm_dist.data.rows import Rows
 from dlvpm_dist.errors import UserError
+from dlvpm_dist.maths.gram_ridge import gram_ridge
 from dlvpm_dist.maths.path_ridge import LinearStart, RankError, check_ranks, path_ridge
+from dlvpm_dist.training.feed import Feed
+from dlvpm_dist.training.sketching import Sketches, sketch_views
+from dlvpm_dist.training.worker import Worker
 
 _ELIMINATION_ROUNDS = 3
 
 
-def linear_starts(sample: Rows, settings: Settings, population: int) -> list[LinearStart]:
-    """`population` counts the patients whom the sample stands for."""
-    starts = _solve(sample, sample.views, settings)
-    return [replace(start, patients=start.patients * population // len(sample)) for start in starts]
+@dataclass(frozen=True)
+class ClosedForm:
+    """The linear path model of a job, which can be solved on any of its rows."""
+
+    views: list[str]
+    paths: np.ndarray  # [views, views]: the edges' weights, symmetric
+    n_dlvs: int
+    penalty: float | None
+    has_confounds: bool
+
+    @classmethod
+    def of(cls, settings: Settings) -> "ClosedForm":
+        views, model = list(settings.views), settings.model
+        paths = np.zeros((len(views), len(views)))
+        for a, b, weight in settings.paths:
+            paths[views.index(a), views.index(b)] = weight
+        return cls(views, paths + paths.T, model.n_dlvs, model.shrinkage, bool(settings.confounds))
+
+    def with_penalty(self, penalty: float | None) -> "ClosedForm":
+        return replace(self, penalty=penalty)
+
+    def solved_exactly(self, rows: Rows) -> list[LinearStart]:
+        """On every feature, for rows that are few enough to hold and decompose."""
+        with self._naming_the_view():
+            views = rows.dense_views
+            return path_ridge(
+                views, rows.present, rows.confounds, self.paths, self.n_dlvs, self.penalty
+            )
+
+    def sketches(self, feed: Feed, rows: range) -> Sketches:
+        return sketch_views(feed, rows, self._paths_on(feed.device), self.n_dlvs)
+
+    def solved_from(self, sketches: Sketches) -> list[LinearStart]:
+        """On the sketches, from their sums alone."""
+        views, grams = sketches
+        with self._naming_the_view():
+            solutions = gram_ridge(
+                grams,
+                [sketch.projection.directions.shape[1] for sketch in views],
+                [sketch.samples for sketch in views],
+                [sketch.squared_length for sketch in views],
+                self._paths_on(grams.device),
+                self.n_dlvs,
+                self.penalty,
+            )
+        return [
+            LinearStart(
+                sketch.projection.centring.mean.cpu().numpy(),
+                (sketch.projection.directions @ weights.float()).cpu().numpy(),
+                penalty,
+            )
+            for sketch, (weights, penalty) in zip(views, solutions, strict=True)
+        ]
+
+    def solved_on_workers(self, shards: Shards, worker: Worker) -> list[LinearStart]:
+        """On all training samples. Every worker calls this, and gets the same result."""
+        feed = Feed(shards, worker.reducer, worker.device, 0, worker.loader)
+        return self.solved_from(self.sketches(feed, shards.layout.training))
+
+    def require_rank(self, rows: Rows) -> None:
+        """Refuse more DLVs than a view has independent directions."""
+        with self._naming_the_view():
+            check_ranks(rows.views, rows.present, rows.confounds, self.n_dlvs)
+
+    def _paths_on(self, device: torch.device) -> Tensor:
+        return torch.tensor(self.paths, device=device)
+
+    @contextmanager
+    def _naming_the_view(self) -> Iterator[None]:
+        try:
+            yield
+        except RankError as error:
+            after = " once the confounds are removed" if self.has_confounds else ""
+            raise UserError(
+                f"View '{self.views[error.view]}' has only {error.rank} independent directions in "
+                f"the training samples{after}, too few for {self.n_dlvs} DLVs. Lower n_dlvs."
+            ) from None
 
 
-def require_rank(sample: Rows, settings: Settings) -> None:
-    """Refuse more DLVs than a view has independent directions."""
-    try:
-        check_ranks(sample.views, sample.present, sample.confounds, settings.model.n_dlvs)
-    except RankError as error:
-        raise _too_many_dlvs(error, settings) from None
+def is_solved_exactly(cohort: Cohort) -> bool:
+    """Then the cohort's sample holds all of its training rows."""
+    return cohort.layout.n_training <= constants.MOST_SOLVED_EXACTLY
 
 
 def select_features(settings: Settings, sample: Rows) -> dict[str, np.ndarray]:
     """For views with `sparsity`: the columns left by recursive elimination of weak weights."""
-    sparsity = [view.sparsity for view in settings.views.values()]
-    kept = [np.arange(view.shape[1]) for view in sample.views]
+    sparsity, whole = [view.sparsity for view in settings.views.values()], sample.dense_views
+    closed_form, kept = ClosedForm.of(settings), [np.arange(view.shape[1]) for view in whole]
     for turn in range(1, _ELIMINATION_ROUNDS + 1):
-        views = [view.take(columns, 1) for view, columns in zip(sample.views, kept, strict=True)]
-        for i, start in enumerate(_solve(sample, views, settings)):
+        views = [view.take(columns, 1) for view, columns in zip(whole, kept, strict=True)]
+        for i, start in enumerate(closed_form.solved_exactly(replace(sample, views=[*views]))):
             share = (1 - sparsity[i]) ** (turn / _ELIMINATION_ROUNDS)
-            count = max(round(share * sample.views[i].shape[1]), settings.model.n_dlvs)
+            count = max(round(share * whole[i].shape[1]), settings.model.n_dlvs)
             weights = start.weights * views[i][sample.present[:, i]].std(0)[:, None]
             # Each DLV has an equal say, so that a weak one keeps its features too.
             strength = np.linalg.norm(weights / np.linalg.norm(weights, axis=0), axis=1)
             kept[i] = kept[i][np.sort(np.argsort(-strength, kind="stable")[:count])]
     return {name: kept[i] for i, name in enumerate(settings.views) if sparsity[i]}
-
-
-def _solve(sample: Rows, views: Sequence[np.ndarray], settings: Settings) -> list[LinearStart]:
-    names, model = list(settings.views), settings.model
-    edges = [(names.index(a), names.index(b), weight) for a, b, weight in settings.paths]
-    try:
-        return path_ridge(
-            views, sample.present, sample.confounds, edges, model.n_dlvs, model.shrinkage
-        )
-    except RankError as error:
-        raise _too_many_dlvs(error, settings) from None
-
-
-def _too_many_dlvs(error: RankError, settings: Settings) -> UserError:
-    after = " once the confounds are removed" if settings.confounds else ""
-    return UserError(
-        f"View '{list(settings.views)[error.view]}' has only {error.rank} independent directions "
-        f"in the training patients{after}, too few for {settings.model.n_dlvs} DLVs. Lower n_dlvs."
-    )

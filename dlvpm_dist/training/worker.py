@@ -18,3 +18,8 @@ class Worker(NamedTuple):
     loader: ShardLoader = read_in_turn
     emit: Callable[[Record], None] = lambda record: None
     """Takes a record to the caller's process. It does nothing on all but the first worker."""
+
+
+Trainer = Callable[[Callable[[Worker], Any], Callable[[Record], None]], Any]
+"""Calls a function on one or more workers, hands their records to another, and returns the first
+worker's result."""

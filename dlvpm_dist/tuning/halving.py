@@ -12,14 +12,14 @@ _SHARE_KEPT = 1 / 3
 
 
 class Halving:
-    """At each rung, a trial goes on only if it is in the best third of those that got there."""
+    """At each rung, a trial goes on only if its bits are in the best third so far."""
 
     def __init__(self) -> None:
         self.scores: dict[float, dict[str, float]] = defaultdict(dict)
 
     def goes_on(self, trial: str, record: Record) -> bool:
-        score = record.get("held_out", {}).get("score")
-        if score is None or record["epoch"] == record["epochs"]:
+        score = record["validation"]["bits"]
+        if score is None or record["epoch"] in (0, record.get("epochs")):
             return True
         passed = [rung for rung in _RUNGS if rung <= record["epoch"] / record["epochs"] + 1e-9]
         if not passed or trial in self.scores[passed[-1]]:

@@ -1,5 +1,6 @@
 """What has become of each trial, kept in files so that an interrupted sweep resumes."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,6 +9,12 @@ from dlvpm_dist.training.worker import Record
 from dlvpm_dist.tuning.halving import Halving
 
 Summary = dict[str, Any]
+
+
+def standing(summary: Summary) -> tuple[bool, float, float]:
+    """How trials rank. Those that deliver their linear start tie, and their networks decide."""
+    bits, trained = (summary.get(key) or -math.inf for key in ("bits", "trained_bits"))
+    return summary["status"] == "finished", bits, trained
 
 
 class Ledger:
@@ -28,6 +35,8 @@ class Ledger:
         for file in storage.list_files(folder):
             if file.endswith(".json"):
                 saved = storage.read_json(storage.join(folder, file))
+                if "bits" not in saved["summary"]:  # It was judged by an earlier release.
+                    continue
                 for record in saved["history"]:
                     self._note(saved["summary"]["name"], record)
                 self._end(saved["summary"])
@@ -45,9 +54,8 @@ class Ledger:
 
     @property
     def best(self) -> Summary | None:
-        """A trial that was stopped early counts only if none finished."""
-        scored = [summary for summary in self.summaries if summary["score"] is not None]
-        return max(scored, key=lambda s: (s["status"] == "finished", s["score"]), default=None)
+        scored = [summary for summary in self.summaries if summary["bits"] is not None]
+        return max(scored, key=standing, default=None)
 
     @property
     def summaries(self) -> list[Summary]:
@@ -65,11 +73,15 @@ class Ledger:
 
     def _close(self, name: str, status: str, last: Record) -> None:
         history = list(self._records[name].values())
+        figures = last.get("validation", {})
+        trained = [r["validation"]["bits"] for r in history if "loss" in r]
         summary = {
             "name": name,
             "settings": self.settings[name],
             "status": status,
-            "score": last.get("held_out", {}).get("score"),
+            **{key: figures.get(key) for key in ("bits", "foscttm", "score")},
+            "trained_bits": max(filter(None, trained), default=None),
+            "blend": last.get("blend"),
             "epochs": last.get("epoch", max(record.get("epoch", 0) for record in history)),
             "seconds": last["trial_seconds"],
             "error": last.get("error"),

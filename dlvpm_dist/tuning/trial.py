@@ -1,4 +1,4 @@
-"""One trial: a fit on the inner training patients, scored on the inner validation patients."""
+"""One trial: a fit on the inner training samples, scored on the inner validation samples."""
 
 import time
 from collections.abc import Callable
@@ -12,20 +12,16 @@ from dlvpm_dist.config.job import Job
 from dlvpm_dist.data.cohort import Cohort
 from dlvpm_dist.data.stored_cohort import load_cohort
 from dlvpm_dist.errors import UserError
-from dlvpm_dist.maths.agreement import Agreement
 from dlvpm_dist.training.checkpoint import Checkpoint
-from dlvpm_dist.training.fit import Fit, fit
+from dlvpm_dist.training.fit import select
 from dlvpm_dist.training.plan import plan_fit
-from dlvpm_dist.training.worker import Record, Worker
+from dlvpm_dist.training.worker import Record, Trainer
 from dlvpm_dist.tuning.space import job_with
-
-Trainer = Callable[[Callable[[Worker], Fit], Callable[[Record], None]], Fit]
-"""Calls a function on one or more workers, and hands their records to another."""
 
 
 @dataclass(frozen=True)
 class Sweep:
-    """What all trials share. The test rows of its cohort are the inner validation patients."""
+    """What all trials share."""
 
     job: Job
     folder: str
@@ -45,21 +41,24 @@ class Trial:
 def run_trial(
     sweep: Sweep, trial: Trial, train: Trainer, on_record: Callable[[Record], None]
 ) -> None:
-    """Passes on the epochs that were scored. The last record has the phase "outcome", with
-    either `held_out` or `error`."""
+    """Run a trial, and pass on the epochs that were validated.
+
+    The last record has the phase "outcome", with either `validation` or `error`.
+    """
     started = time.perf_counter()
 
     def report(record: Record) -> None:
-        if "held_out" in record or record["phase"] == "outcome":
+        if "validation" in record or record["phase"] == "outcome":
             on_record(record | {"trial_seconds": time.perf_counter() - started})
 
     try:
-        job, cohort = job_with(sweep.job, trial.settings), sweep.cohort()
-        plan = plan_fit(job, cohort, in_trial=True)
-        result = train(partial(fit, plan, checkpoint=trial.checkpoint), report)
-        scores = result.scores[:, cohort.layout.n_training :]
-        agreement = Agreement.of(scores, cohort.views, job.paths).as_json()
-        outcome = {"epoch": result.choice.epochs, "held_out": agreement}
+        plan = plan_fit(job_with(sweep.job, trial.settings), sweep.cohort(), in_trial=True)
+        choice = train(partial(select, plan, checkpoint=trial.checkpoint), report)
+        outcome = {
+            "epoch": choice.epochs,
+            "blend": choice.blend,
+            "validation": choice.validation or {},
+        }
     except (UserError, torch.OutOfMemoryError, MemoryError) as error:
         outcome = {"error": str(error)}
     report({"phase": "outcome", **outcome})

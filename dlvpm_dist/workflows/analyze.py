@@ -38,7 +38,7 @@ def analyze(session: Session) -> None:
 def check_analyses(session: Session) -> None:
     """Find the mistakes that need no trained model, before any time is spent on one."""
     job, layout, run = session.job, session.cohort.layout, FinishedRun.of(session)
-    n_test = layout.n_patients - layout.n_training
+    n_test = len(layout.test)
     for name, settings in job.analyses.asked().items():
         with _naming(name):
             patients = settings.patients if isinstance(settings, Inference) else None
@@ -46,7 +46,7 @@ def check_analyses(session: Session) -> None:
                 raise UserError("out_of_fold needs `cross_validation: {}` in the job.")
             if patients == "test" and n_test < _FEWEST_HELD_OUT:
                 raise UserError(
-                    f"{n_test} test patients are too few. Raise split.test, or add "
+                    f"{n_test} test samples are too few. Raise split.test, or add "
                     "`cross_validation: {}` to the job and set `patients: out_of_fold`."
                 )
             _check(run, name, settings)
@@ -128,9 +128,9 @@ def _basis(run: FinishedRun, settings: Analysis) -> str:
     if not isinstance(settings, Inference):
         return ""
     count = len(patients_of(run.held_out(settings)))
-    kind = "held-out test patients" if settings.patients == "test" else "patients, out of fold"
-    kind = "patients of a new cohort" if run.applied else kind
-    sampled = "a sample of " if count == settings.max_patients else ""
+    kind = "held-out test samples" if settings.patients == "test" else "samples, out of fold"
+    kind = "samples of a new cohort" if run.applied else kind
+    sampled = "a draw of " if count == settings.max_patients else ""
     confounds = run.confounds(settings.confounds)
     adjusted = "no confound" if confounds is None else listing(confounds.columns)
     return f"Based on {sampled}{count:,} {kind}, adjusted for {adjusted}."

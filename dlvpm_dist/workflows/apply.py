@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from dlvpm_dist import formats, storage
@@ -20,7 +21,7 @@ from dlvpm_dist.workflows.histology_inputs import features_folder, is_histology,
 from dlvpm_dist.workflows.lock import locked
 from dlvpm_dist.workflows.run_folder import RunFolder
 from dlvpm_dist.workflows.scoring import ScoredView, agreement_of, score_view
-from dlvpm_dist.workflows.terminal import say, show_account, show_table
+from dlvpm_dist.workflows.terminal import figure, heartbeat, say, show_account, show_table
 
 _OUTPUTS = ("apply.json", "scores.parquet", "clinical.parquet")
 
@@ -38,7 +39,11 @@ def apply(
     bundle = Bundle.load(model, encoders)
     for view in cohort.views:
         bundle.view_number(view)
-    with locked(out), Compute(workers, scratch=storage.join(out, "scratch")) as compute:
+    with (
+        heartbeat("Scoring the cohort"),
+        locked(out),
+        Compute(workers, scratch=storage.join(out, "scratch")) as compute,
+    ):
         run = RunFolder(out)
         _refuse_to_replace(run, cohort, overwrite)
         known = {view: one.features for view, one in bundle.preprocessors.items()}
@@ -56,7 +61,7 @@ def apply(
         }
         frames = {view: one.scores for view, one in scored.items()}
         table = score_table(frames, "test")
-        agreement = agreement_of(bundle, frames)
+        agreement = agreement_of(bundle, frames, confounds)
         manifest = _manifest(model, cohort, options, scored, raw.notes)
         manifest |= {"confounds": bundle.confounds.columns, "agreement": agreement.as_json()}
         outputs = _OUTPUTS if raw.clinical is not None else _OUTPUTS[:2]
@@ -139,11 +144,12 @@ def _show(
     }
     show_account(account | ({"Clinical table": read["clinical"]} if "clinical" in read else {}))
     if agreement.edges:
-        rows = zip(agreement.edges, agreement.patients, agreement.correlations, strict=True)
-        show_table(
-            ["edge", "patients", "mean correlation"],
-            [[f"{edge.a} - {edge.b}", f"{n:,}", f"{r.mean():.3f}"] for edge, n, r in rows],
-        )
+        rows = [
+            [" - ".join(e["views"]), f"{e['patients']:,}", f"{np.mean(e['correlations']):.3f}"]
+            + [figure(e[name], name) for name in ("bits", "foscttm")]
+            for e in agreement.as_json()["edges"]
+        ]
+        show_table(["edge", "samples", "mean correlation", "bits", "FOSCTTM"], rows)
         say()
     for view, one in scored.items():
         for caution in one.cautions:

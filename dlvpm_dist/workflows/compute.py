@@ -4,10 +4,12 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from dlvpm_dist import storage
+from dlvpm_dist.data.cohort import Shards
 from dlvpm_dist.data.pieces import Task, run_in_turn
 
 if TYPE_CHECKING:  # Importing torch would take most of the time of a command that trains nothing.
@@ -87,6 +89,10 @@ class Compute(ExitStack):
         return train_on_ray(
             function, on_record, self.cluster, self.workers, self.use_gpu, self.scratch
         )
+
+    def sendable(self, shards: Shards) -> Shards:
+        """Ray's workers read their own shards, so that none is sent the whole cohort."""
+        return replace(shards, held=None) if self.workers and shards.folder else shards
 
     def _own_device(self) -> "torch.device":
         from dlvpm_dist.training.loop import choose_device

@@ -22,7 +22,7 @@ class Coverage:
     """The share of the model's weight that rests on features that were measured."""
     heaviest_absent: list[str]
     expected: int = 0
-    """For mutation calls: the genes that as many training patients would list, if that is many."""
+    """For mutation calls: the genes that as many training samples would list, if that is many."""
 
     def __str__(self) -> str:
         return (
@@ -49,7 +49,7 @@ def measured_coverage(bundle: Bundle, view: str, found: np.ndarray) -> Coverage:
 
 def called_coverage(bundle: Bundle, view: str, listed: np.ndarray, n_samples: int) -> Coverage:
     """For mutation calls, where an unlisted gene is unmutated. What counts is the weight of the
-    listed genes against what so many training patients would list, which shows up a panel."""
+    listed genes against what so many training samples would list, which shows up a panel."""
     fitted = bundle.preprocessors[view]
     if np.mean((fitted.low == 0) & (fitted.mean < 0.5)) < 0.5:
         raise UserError("this file holds mutation calls, and the model was not trained on such.")
@@ -64,10 +64,9 @@ def called_coverage(bundle: Bundle, view: str, listed: np.ndarray, n_samples: in
 
 def feature_weights(bundle: Bundle, view: str) -> np.ndarray:
     """Each feature's share of the DLVs' squared response to a change of one SD, averaged over
-    seeded random patients. For a linear encoder, that is its share of the squared weights."""
+    seeded random samples. For a linear encoder, that is its share of the squared weights."""
     fitted, n_dlvs = bundle.preprocessors[view], bundle.architecture.n_dlvs
-    width, as_given = len(fitted.features), fitted.transform == "none"
-    mean, sd = (torch.tensor(v) for v in ((fitted.mean, fitted.sd) if as_given else (0.0, 1.0)))
+    width, (mean, sd) = len(fitted.features), map(torch.tensor, fitted.output_moments)
     random, total = torch.Generator().manual_seed(0), torch.zeros(width, dtype=torch.float64)
     probed = torch.arange(n_dlvs).repeat(-(-_PROBES // n_dlvs))
     with torch.inference_mode(False), torch.enable_grad():

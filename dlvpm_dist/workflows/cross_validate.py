@@ -1,4 +1,4 @@
-"""The cross-validation stage: every patient is scored by a model that never saw them."""
+"""The cross-validation stage: every sample is scored by a model that never saw them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ import safetensors.numpy
 from dlvpm_dist import storage
 from dlvpm_dist.config.cohort import CrossValidation
 from dlvpm_dist.config.job import Job
+from dlvpm_dist.data.cohort import Cohort
+from dlvpm_dist.data.leftover_confounds import without_leftovers
 from dlvpm_dist.data.matrix import RawCohort
 from dlvpm_dist.data.score_table import (
     dlv_names,
@@ -52,7 +54,7 @@ class _Fold:
         return f"fold {self.number} of repeat {self.repeat}"
 
     def load(self) -> tuple[np.ndarray, Matching]:
-        """Its test scores [views, patients, dlvs], in the order of its own DLVs."""
+        """Its test scores [views, samples, dlvs], in the order of its own DLVs."""
         saved = safetensors.numpy.load(storage.read_bytes(self.location))
         return saved["scores"], Matching(saved["order"], saved["correlations"])
 
@@ -75,12 +77,13 @@ def _cross_validate(session: Session, plan: CrossValidation) -> dict[str, Any]:
     job, run, cohort = session.job, session.run, session.cohort
     if len(cohort.patients) / plan.folds < job.model.n_dlvs + 2:
         raise UserError(
-            f"{plan.folds} folds of {len(cohort.patients):,} patients are too small to test "
+            f"{plan.folds} folds of {len(cohort.patients):,} samples are too small to test "
             f"{job.model.n_dlvs} DLVs. Lower cross_validation.folds or model.n_dlvs."
         )
+    judged = cohort.patients[: cohort.layout.n_adjusted]
     every = [
         _Fold(r + 1, k + 1, division, run.location(_FOLDER, "folds", f"{r}-{k}.safetensors"))
-        for r, k, division in folds(cohort.patients, cohort.clinical, job.split, plan, job.seed)
+        for r, k, division in folds(judged, cohort.clinical, job.split, plan, job.seed)
     ]
     waiting = [fold for fold in every if not storage.exists(fold.location)]
     say(f"\nCross-validation: {len(every)} fits, of which {len(every) - len(waiting)} are done")
@@ -93,7 +96,7 @@ def _cross_validate(session: Session, plan: CrossValidation) -> dict[str, Any]:
         storage.write_bytes(fold.location, safetensors.numpy.save(saved))
         say(f"Fitted {fold}")
     write_parquet(run.location(_FOLDER, "scores.parquet"), _out_of_fold(every, list(job.views)))
-    return _summary(every, job, plan)
+    return _summary(every, job, plan, cohort)
 
 
 def _fit_folds(session: Session, waiting: Sequence[_Fold]) -> Iterable[tuple[np.ndarray, ...]]:
@@ -139,19 +142,24 @@ def _out_of_fold(every: Sequence[_Fold], views: Sequence[str]) -> pd.DataFrame:
     return pd.concat(tables, ignore_index=True)
 
 
-def _summary(every: Sequence[_Fold], job: Job, plan: CrossValidation) -> dict[str, Any]:
+def _summary(
+    every: Sequence[_Fold], job: Job, plan: CrossValidation, cohort: Cohort
+) -> dict[str, Any]:
     scores, stability = [], []
     by_edge: dict[Any, list[np.ndarray]] = {edge: [] for edge in job.paths}
     for fold in every:
         test, matching = fold.load()
-        agreement = Agreement.of(test, list(job.views), job.paths)
-        scores += [agreement.score] if agreement.edges else []
+        batches = cohort.confounds.batches(
+            cohort.clinical, fold.division.test, fold.division.training
+        )
+        agreement = Agreement.of(without_leftovers(test, batches), list(job.views), job.paths)
+        scores += [agreement] if agreement.edges else []
         stability.append(np.abs(matching.correlations))
         for edge, correlations in zip(agreement.edges, agreement.correlations, strict=True):
             by_edge[edge].append(correlations[matching.order])
     if len(scores) < 2:
         raise UserError(
-            f"Fewer than two folds have {job.model.n_dlvs + 2} test patients with linked views. "
+            f"Fewer than two folds have {job.model.n_dlvs + 2} test samples with linked views. "
             "Lower cross_validation.folds or model.n_dlvs."
         )
 
@@ -162,7 +170,9 @@ def _summary(every: Sequence[_Fold], job: Job, plan: CrossValidation) -> dict[st
     return {
         "folds": plan.folds,
         "repeats": plan.repeats,
-        "score": bounds(scores),
+        "score": bounds([agreement.score for agreement in scores]),
+        "bits": np.mean([agreement.bits for agreement in scores]),
+        "foscttm": np.mean([agreement.foscttm for agreement in scores]),
         "edges": [
             {"views": [edge.a, edge.b], **bounds(values), "fits": len(values)}
             for edge, values in by_edge.items()
@@ -175,6 +185,7 @@ def _summary(every: Sequence[_Fold], job: Job, plan: CrossValidation) -> dict[st
 
 def _metrics(summary: Mapping[str, Any]) -> dict[str, float]:
     metrics = {f"cross_validation/score_{name}": summary["score"][name] for name in _BOUNDS}
+    metrics |= {f"cross_validation/{name}": summary[name] for name in ("bits", "foscttm")}
     for edge in summary["edges"]:
         for n, mean in enumerate(edge["mean"][:_MOST_DLVS_SHOWN], 1):
             metrics[f"cross_validation {' - '.join(edge['views'])}/dlv{n}"] = mean
@@ -194,5 +205,7 @@ def _show(summary: Mapping[str, Any]) -> None:
     say(f"\nCross-validated correlations ({fits}), with 95% intervals")
     show_table(["edge", *dlv_names(len(stability))], rows)
     say(f"Cross-validated score: {cell(*(summary['score'][name] for name in _BOUNDS))}")
+    if "bits" in summary:
+        say(f"Within a fold: {summary['bits']:.2f} bits, FOSCTTM {summary['foscttm']:.4f}")
     if summary["tuned_once"]:
-        say("The settings were tuned once, on patients whom the folds test: this may flatter them.")
+        say("The settings were tuned once, on samples that the folds test: this may flatter them.")

@@ -13,13 +13,15 @@ from dlvpm_dist.analysis.scores import Scores
 from dlvpm_dist.config.analyses import METHODS, Inference
 from dlvpm_dist.config.job import Job
 from dlvpm_dist.config.loading import load_job
+from dlvpm_dist.data.blocks import dense
 from dlvpm_dist.data.clinical import clinical_column, numbers
 from dlvpm_dist.data.cohort import Cohort
 from dlvpm_dist.data.confound_coding import NumericCoding
-from dlvpm_dist.data.pieces import Runner, run_in_turn
+from dlvpm_dist.data.leftover_confounds import without_leftovers
 from dlvpm_dist.data.score_table import read_parquet
 from dlvpm_dist.data.stored_cohort import load_cohort
 from dlvpm_dist.errors import UserError, suggestion
+from dlvpm_dist.workflows.compute import Compute
 from dlvpm_dist.workflows.run_folder import RunFolder
 from dlvpm_dist.workflows.session import Session
 
@@ -36,7 +38,7 @@ class FinishedRun:
         self.folder, self.location, self.encoders = folder, folder.location, encoders
         self.name = posixpath.basename(storage.locate(folder.folder)[1])
         self.applied = self.has("apply.json")
-        self.runner: Runner = run_in_turn
+        self.compute = Compute(0, "cpu")
 
     @classmethod
     def open(cls, folder: str, encoders: Mapping[str, Any] | None = None) -> "FinishedRun":
@@ -53,7 +55,7 @@ class FinishedRun:
         """Before training, only its job and its cohort can be read."""
         job = session.job
         run = cls(session.run, job.own_encoders)
-        run.job, run.cohort, run.runner = job, session.cohort, session.compute.map
+        run.job, run.cohort, run.compute = job, session.cohort, session.compute
         return run
 
     @cached_property
@@ -125,17 +127,17 @@ class FinishedRun:
         return pd.DataFrame(columns) if columns else None
 
     def methods(self, settings: Inference) -> list[str]:
-        """Ours, and the comparators that have scores for the same patients."""
+        """Ours, and the comparators that have scores for the same samples."""
         fitted = [method for method in METHODS if self.folder.key_of(f"compare.{method}")]
         return [OURS, *(fitted if settings.patients == "test" else [])]
 
     def held_out(self, settings: Inference, method: str = OURS) -> Scores:
-        """Scores of patients whom the model that scored them was not fitted on."""
+        """Scores of samples that the model that scored them was not fitted on."""
         if settings.patients == "test" or self.applied:
             scores = self.scores("test", settings.max_patients, method)
             if not scores:
                 raise UserError(
-                    "No patient is held out. Set split.test, or add `cross_validation: {}` to the "
+                    "No sample is held out. Set split.test, or add `cross_validation: {}` to the "
                     "job and set `patients: out_of_fold`."
                 )
             return scores
@@ -146,7 +148,7 @@ class FinishedRun:
         return self._by_view(means, settings.max_patients)
 
     def for_prediction(self, settings: Inference, method: str) -> tuple[Scores, pd.Index | None]:
-        """Scores, and the patients among them to fit a predictor on; None to cross-validate it."""
+        """Scores, and the samples among them to fit a predictor on; None to cross-validate it."""
         held_out = self.held_out(settings, method)
         if settings.patients != "test" or self.applied:
             return held_out, None
@@ -155,13 +157,30 @@ class FinishedRun:
         return scores, patients_of(training)
 
     def scores(self, split: str, most: int | None = None, method: str = OURS) -> Scores:
-        """Of the `train` or `test` patients, or of a seeded sample of them."""
+        """Of the `train` or `test` samples, or of a seeded draw of them."""
         location = self.location("comparison", method, "scores.parquet")
         table = self.score_table if method == OURS else read_parquet(location)
         return self._by_view(table[table["split"] == split], most)
 
+    def stacked(self, rows: range, method: str = OURS) -> np.ndarray:
+        """[views, rows, dlvs] for training or test rows, with NaN where a view is absent."""
+        scores = self.scores("train" if rows.start == 0 else "test", None, method)
+        samples, nobody = (
+            self.cohort.patients[rows.start : rows.stop],
+            next(iter(scores.values()))[:0],
+        )
+        return np.stack([scores.get(view, nobody).reindex(samples) for view in self.views()])
+
+    def for_headlines(self, test_scores: np.ndarray) -> np.ndarray:
+        """The test rows' scores, less any confound that the model could not remove."""
+        return without_leftovers(test_scores, self._test_batches)
+
+    @cached_property
+    def _test_batches(self) -> np.ndarray:
+        return self.cohort.batches(self.cohort.layout.test)
+
     def features(self, view: str, patients: pd.Index) -> pd.DataFrame:
-        """Preprocessed, for those of the patients who have the view."""
+        """Preprocessed, for those of the samples that have the view."""
         cohort, number = self.cohort, self.cohort.views.index(view)
         everyone = pd.Index(cohort.patients)
         wanted = everyone.isin(patients)
@@ -170,7 +189,7 @@ class FinishedRun:
         for rows in cohort.shards.read(shards.tolist()):
             kept = wanted[rows.index] & rows.present[:, number]
             places.append(rows.index[kept])
-            blocks.append(rows.views[number][kept])
+            blocks.append(dense(rows.views[number][kept]))
         names = cohort.preprocessors[view].features
         return pd.DataFrame(np.vstack(blocks), everyone[np.concatenate(places)], names)
 

@@ -8,9 +8,9 @@ import numpy as np
 from dlvpm_dist import formats, storage
 from dlvpm_dist.config.job import Job, Settings
 from dlvpm_dist.data.cohort import Cohort
-from dlvpm_dist.data.matrix import Matrix, RawCohort
+from dlvpm_dist.data.matrix import RawCohort
 from dlvpm_dist.data.pieces import Runner, run_in_turn
-from dlvpm_dist.data.preparation import MOST_BYTES_HELD, prepare_cohort
+from dlvpm_dist.data.preparation import MOST_BYTES_HELD, SPARSE_OVERHEAD, prepare_cohort
 from dlvpm_dist.data.rows import Rows
 from dlvpm_dist.data.splits import Division, divide
 from dlvpm_dist.data.stored_cohort import load_cohort, save_cohort
@@ -28,14 +28,16 @@ from dlvpm_dist.workflows.terminal import show_account
 
 
 def prepare(session: Session) -> None:
-    run, job, key = session.run, session.job, session.cohort_key
+    run, job, key = session.run, session.job, session.prepared_key
     folder = run.location("cohort")
     if len(job.views) == 1:
         raise UserError(
             "A path model needs a second view. The features of this one are in "
             f"{features_folder(run.folder, *job.views)}; `dlvpm embed` stops there."
         )
-    if run.is_done("prepare", key):
+    # An earlier release's cohort stays for the model that was trained on it, but trains no other.
+    is_trained = run.is_done("train", session.model_key) and formats.has_manifest(folder, "cohort")
+    if is_trained or (run.is_done("prepare", key) and formats.is_current(folder, "cohort")):
         session.cohort = load_cohort(folder)
     else:
         raw, division = read_and_divide(job)
@@ -64,11 +66,7 @@ def read_and_divide(job: Job) -> tuple[RawCohort, Division]:
     else:
         division = divide_cohort(raw, job)
     if is_small(raw, job):
-        held = {
-            name: replace(m, pieces=Matrix.held(m.samples, m.features, m.to_numpy()).pieces)
-            for name, m in raw.views.items()
-        }
-        raw = replace(raw, views=held)
+        raw = replace(raw, views={name: m.in_memory() for name, m in raw.views.items()})
     return raw, division
 
 
@@ -83,8 +81,11 @@ def divide_cohort(raw: RawCohort, job: Job) -> Division:
 def is_small(raw: RawCohort, settings: Settings) -> bool:
     """Whether the raw views are simply held in this process."""
     patients = len({sample for matrix in raw.views.values() for sample in matrix.samples})
-    size = 4 * patients * sum(len(matrix.features) for matrix in raw.views.values())
-    return size <= MOST_BYTES_HELD and not settings.cohort.streaming
+    row_bytes = sum(
+        len(m.features) * (4 if m.stored_share is None else 8 * SPARSE_OVERHEAD * m.stored_share)
+        for m in raw.views.values()
+    )
+    return patients * row_bytes <= MOST_BYTES_HELD and not settings.cohort.streaming
 
 
 def prepare_division(

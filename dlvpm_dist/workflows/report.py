@@ -48,6 +48,8 @@ def write_report(run: FinishedRun, color_by: Sequence[str] = ()) -> Mapping[str,
                 storage.write_bytes(run.location(file), figure.svg.markup(figure.title).encode())
             page = render(run.name, _subtitle(run), sections)
             storage.write_bytes(run.location("report.html"), page.encode())
+    if summary:
+        say(f"\n{answer.answer(run.views(), summary).finding}")
     say(f"\nThe report is {run.location('report.html')}")
     return figures
 
@@ -119,8 +121,8 @@ def _heat_maps(run: FinishedRun) -> Section:
 def _subtitle(run: FinishedRun) -> str:
     views = listing(run.views(), 12)
     if run.applied:
-        count = counted(len(patients_of(run.scores("test"))), "patient")
+        count = counted(len(patients_of(run.scores("test"))), "sample")
         return f"A trained path model, applied to {views} of {count}."
     dlvs = counted(run.score_table.filter(regex=r"^dlv\d+$").shape[1], "DLV")
-    count = counted(run.cohort.layout.n_patients, "patient")
+    count = counted(run.cohort.layout.n_patients, "sample")
     return f"A deep latent variable path model of {views}, with {dlvs}, from {count}."

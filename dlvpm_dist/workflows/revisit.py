@@ -14,6 +14,7 @@ from dlvpm_dist.workflows.compute import Compute
 from dlvpm_dist.workflows.finished_run import FinishedRun
 from dlvpm_dist.workflows.lock import locked
 from dlvpm_dist.workflows.report import write_report
+from dlvpm_dist.workflows.terminal import heartbeat
 
 
 def add_analysis(
@@ -47,5 +48,5 @@ def rewrite_report(folder: str, color_by: Sequence[str] = ()) -> str:
 @contextmanager
 def _writing(folder: str, encoders: Mapping[str, Any] | None = None) -> Iterator[FinishedRun]:
     FinishedRun.open(folder)  # A wrong folder is refused before a lock is made in it.
-    with locked(folder):
+    with heartbeat("Working on the run"), locked(folder):
         yield FinishedRun.open(folder, encoders)

@@ -10,12 +10,18 @@ import pandas as pd
 
 from dlvpm_dist.bundle import Bundle
 from dlvpm_dist.config.new_cohort import Scoring
+from dlvpm_dist.data.blocks import Block, dense
+from dlvpm_dist.data.confound_coding import ConfoundCoding
+from dlvpm_dist.data.counts import Totals
 from dlvpm_dist.data.feature_names import match_features
+from dlvpm_dist.data.leftover_confounds import without_leftovers
 from dlvpm_dist.data.matrix import Matrix
 from dlvpm_dist.data.new_view import NewView, Survey
 from dlvpm_dist.data.pieces import Runner, run_in_turn
 from dlvpm_dist.data.scale_check import ScaleCheck
 from dlvpm_dist.data.score_table import dlv_names
+from dlvpm_dist.data.sparse_view import ViewValues
+from dlvpm_dist.data.technical_depth import TechnicalDepth, depths_and_abundances
 from dlvpm_dist.data.transfer import CohortNormalizer, fewest_for_transfer, orthonormalized
 from dlvpm_dist.errors import UserError, naming_view, some
 from dlvpm_dist.maths.agreement import Agreement
@@ -59,11 +65,22 @@ def score_view(
         return _Scorer(bundle, view, matrix, options).run(clinical, runner)
 
 
-def agreement_of(bundle: Bundle, frames: Mapping[str, pd.DataFrame]) -> Agreement:
-    """Over the model's edges between the views that were scored."""
+def agreement_of(
+    bundle: Bundle, frames: Mapping[str, pd.DataFrame], clinical: pd.DataFrame | None
+) -> Agreement:
+    """Over the model's edges between the views that were scored.
+
+    Given their confounds, samples cannot add to it through one that is blank or new to the model.
+    """
     edges = [edge for edge in bundle.architecture.edges if {edge.a, edge.b} <= frames.keys()]
     aligned = pd.concat(frames, axis=1)
-    return Agreement.of(np.stack([aligned[view] for view in frames]), list(frames), edges)
+    scores = np.stack([aligned[view] for view in frames])
+    if clinical is not None:
+        # A confound that the cohort lacks altogether would leave no one.
+        given = clinical.reindex(aligned.index).dropna(axis=1, how="all").columns
+        coding = ConfoundCoding(terms=[t for t in bundle.confounds.terms if t.column in given])
+        scores = without_leftovers(scores, coding.batches(clinical, list(aligned.index)))
+    return Agreement.of(scores, list(frames), edges)
 
 
 @dataclass
@@ -76,7 +93,8 @@ class _Scorer:
     cautions: list[str] = field(default_factory=list)
 
     def run(self, clinical: pd.DataFrame | None, runner: Runner) -> ScoredView:
-        bundle, matrix, trained = self.bundle, self.matrix, self.bundle.preprocessors[self.view]
+        bundle, trained = self.bundle, self.bundle.preprocessors[self.view]
+        matrix, units_fault = self._at_training_depth()
         new = NewView(matrix, match_features(trained.features, matrix.features), runner)
         found = new.columns >= 0
         coverage = self._covered(found, f"Its own features include {some(matrix.features)}.")
@@ -86,8 +104,8 @@ class _Scorer:
         if (found & ~survey.measured).any():
             coverage = self._covered(found & survey.measured, "A column of blanks is absent.")
 
-        normalize: Callable[[np.ndarray], np.ndarray] = trained
-        if transferred := self._transfers(check, survey):
+        normalize: Callable[[Block], ViewValues] = partial(bundle.preprocessed, self.view)
+        if transferred := self._transfers(check, survey, units_fault):
             normalize = normalizer = CohortNormalizer.fit(trained, survey.sample)
             if not matrix.absent_is_zero and len(normalizer.columns) < coverage.found:
                 varies = np.isin(np.arange(len(found)), normalizer.columns)
@@ -96,7 +114,8 @@ class _Scorer:
         self._describe(coverage, survey, transferred, clinical)
         del survey
 
-        step = partial(_score_piece, bundle, self.view, normalize, clinical)
+        depths = None if transferred or units_fault else self._technical_depths(runner)
+        step = partial(_score_piece, bundle, self.view, normalize, clinical, depths)
         scores = np.concatenate(list(new.map(step)))
         index = pd.Index(matrix.samples, name="sample")
         if not (finite := np.isfinite(scores).all(1)).all():
@@ -104,6 +123,31 @@ class _Scorer:
         scores = orthonormalized(scores) if transferred else scores
         frame = pd.DataFrame(scores, index, dlv_names(scores.shape[1]))
         return ScoredView(frame, coverage, transferred, self.notes, self.cautions)
+
+    def _at_training_depth(self) -> tuple[Matrix, str | None]:
+        """Counts are scaled as in training. Other values are left, with the reason."""
+        depth = self.bundle.preprocessors[self.view].depth
+        if depth is None:
+            return self.matrix, None
+        is_checked = self.options.check_scale or self.options.transfer
+        first = self.matrix.pieces[0].read()
+        if is_checked and (first.min() < 0 or (depth.whole and not Totals.of(first).are_whole)):
+            return self.matrix, "the model takes raw counts, and these values are not such"
+        self.notes.append(
+            f"Counts: each sample is scaled to the training depth, {depth.depth:,.0f}"
+        )
+        return depth.applied_to(self.matrix), None
+
+    def _technical_depths(self, runner: Runner) -> pd.DataFrame | None:
+        """Coded, for a view whose model removes it."""
+        trained = self.bundle.preprocessors[self.view]
+        if not (trained.depth and (technical := trained.technical_depth)):
+            return None
+        matrix = depths_and_abundances(self.matrix, trained.depth, technical.features)
+        new = NewView(matrix, np.arange(len(matrix.features)), runner)
+        return pd.DataFrame(
+            np.vstack([*new.map(partial(_coded_depths, technical))]), matrix.samples
+        )
 
     def _covered(self, found: np.ndarray, hint: str) -> Coverage:
         if self.matrix.absent_is_zero:
@@ -114,7 +158,7 @@ class _Scorer:
         coverage.require(self.options.min_coverage, hint)
         return coverage
 
-    def _transfers(self, check: ScaleCheck, survey: Survey) -> bool:
+    def _transfers(self, check: ScaleCheck, survey: Survey, units_fault: str | None) -> bool:
         n_samples, needed = len(survey.strays), fewest_for_transfer(self.bundle.architecture.n_dlvs)
         too_few = f"A transfer needs {needed} or more samples, and there are {n_samples}."
         if self.options.transfer:
@@ -123,7 +167,7 @@ class _Scorer:
             return True
         if not self.options.check_scale:
             return False
-        if (fault := _scale_fault(check, survey)) is None:
+        if (fault := units_fault or _scale_fault(check, survey)) is None:
             self._mention_extremes(check, survey)
             return False
         trained = self.bundle.preprocessors[self.view]
@@ -136,7 +180,7 @@ class _Scorer:
         if self.options.transfer is None and n_samples >= needed:
             self.cautions.append(
                 f"{found} So it was normalised within this cohort (the transfer), and "
-                "its scores compare its samples with each other, not with the training patients."
+                "its scores compare its samples with each other, not with the training samples."
             )
             return True
         remedy = too_few if n_samples < needed else "Or use --transfer (transfer=True in Python)."
@@ -218,10 +262,16 @@ def _span(values: np.ndarray) -> str:
 def _score_piece(
     bundle: Bundle,
     view: str,
-    normalize: Callable[[np.ndarray], np.ndarray],
+    normalize: Callable[[Block], ViewValues],
     clinical: pd.DataFrame | None,
+    depths: pd.DataFrame | None,
     samples: Sequence[str],
-    raw: np.ndarray,
+    raw: Block,
 ) -> np.ndarray:
     confounds = None if clinical is None else bundle.confounds.encode(clinical, samples)
-    return bundle.scores(view, normalize(raw), confounds)
+    own_depths = None if depths is None else depths.loc[list(samples)].to_numpy()
+    return bundle.scores(view, normalize(raw), confounds, own_depths)
+
+
+def _coded_depths(technical: TechnicalDepth, samples: Sequence[str], rows: Block) -> np.ndarray:
+    return technical.coded(dense(rows))

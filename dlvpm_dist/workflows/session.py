@@ -61,6 +61,12 @@ class Session:
         return fingerprint(inputs, job.confounds, job.cohort, job.paths, model, job.seed)
 
     @cached_property
+    def prepared_key(self) -> str:
+        """A sweep also has a say in the inner split."""
+        tune = self.job.tune
+        return fingerprint(self.cohort_key, tune.validation) if tune else self.cohort_key
+
+    @cached_property
     def model_key(self) -> str:
         job = self.job
         train = job.train.model_dump(exclude=_TRAIN_KEYS_WITHOUT_EFFECT, exclude_defaults=True)

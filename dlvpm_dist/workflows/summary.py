@@ -1,5 +1,6 @@
 """The tables behind every report, worked out once for a model and kept in `summary/`."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,10 @@ import safetensors.numpy
 
 from dlvpm_dist import __version__, storage
 from dlvpm_dist.analysis.held_out import Estimate, confound_leakage, edge_correlations
-from dlvpm_dist.analysis.scores import Scores
-from dlvpm_dist.baselines.problem import Scorer, projection_scorer, scores_of
-from dlvpm_dist.config.edges import Edge
+from dlvpm_dist.analysis.novelty import judge_dlvs
+from dlvpm_dist.baselines.problem import Scorer, projection_scorer, scores_of, training_shards
 from dlvpm_dist.data.score_table import dlv_names, read_parquet
+from dlvpm_dist.maths.agreement import Agreement
 from dlvpm_dist.report.table_files import write_table
 from dlvpm_dist.workflows.analyses import Tables
 from dlvpm_dist.workflows.fingerprints import fingerprint
@@ -22,7 +23,7 @@ _MOST_INFLUENCES = 2**26
 
 
 def summary_tables(run: FinishedRun) -> Tables:
-    """`overall`, `edges` and `dlvs` if patients are held out; `leakage` if there are confounds."""
+    """`overall`, `edges` and `dlvs` if samples are held out; `leakage` if there are confounds."""
     key, folder = fingerprint(run.folder.key_of("train"), __version__), run.location("summary")
     if not run.metrics["test"]["edges"]:
         return {}
@@ -39,19 +40,20 @@ def summary_tables(run: FinishedRun) -> Tables:
 
 
 def _agreement(run: FinishedRun) -> Tables:
-    cohort, views, tested = run.cohort, run.views(), run.metrics["test"]["edges"]
-    test = range(cohort.layout.n_training, cohort.layout.n_patients)
-    ours = _stacked(run.scores("test"), views, cohort.patients[test.start :])
-    linear = scores_of(_linear_baseline(run), cohort, test)
-    edges = [Edge(edge["views"][0], edge["views"][1], edge["weight"]) for edge in tested]
-    weights, dlvs = [edge.weight for edge in edges], dlv_names(ours.shape[2])
-    stride = -(-len(test) * len(edges) * len(dlvs) // _MOST_INFLUENCES)
+    cohort, views, test = run.cohort, run.views(), run.cohort.layout.test
+    ours = run.for_headlines(run.stacked(test))
+    linear = run.for_headlines(scores_of(_linear_baseline(run), cohort, test))
+    matched, linear_matched = (Agreement.of(each, views, run.job.paths) for each in (ours, linear))
+    edges, dlvs = matched.edges, dlv_names(ours.shape[2])
+    weights = [edge.weight for edge in edges]
+    stride = math.ceil(len(test) * len(edges) * len(dlvs) / _MOST_INFLUENCES)
     (plain, free), (linear_plain, linear_free) = (
         [edge_correlations(scores[:, ::stride], views, edges, free) for free in (False, True)]
         for scores in (ours, linear)
     )
-    pairs = pd.DataFrame([(*e["views"], e["patients"]) for e in tested], columns=["a", "b", "n"])
-    pairs = pairs.rename(columns={"n": "patients"})
+    verdicts = judge_dlvs(run.stacked(cohort.layout.training), ours[:, ::stride], views, edges)
+    pairs = pd.DataFrame([edge[:2] for edge in edges], columns=["a", "b"])
+    pairs["patients"] = matched.patients
     by_edge = Estimate(*(part.swapaxes(0, 1) for part in free)).mean()
     by_dlv, linear_by_dlv = free.mean(weights), linear_free.mean(weights)
     gain = by_dlv.minus(linear_by_dlv).mean()
@@ -61,13 +63,27 @@ def _agreement(run: FinishedRun) -> Tables:
     training = np.average(
         [e["redundancy_free"] for e in trained], 0, [e["weight"] for e in trained]
     )
+    bits = {"bits": matched.bits_interval(), "bits_gain": matched.bits_interval(linear_matched)}
+    for name, values in bits.items():
+        overall |= dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
     return {
         "overall": pd.DataFrame(overall).assign(
-            gain=gain.value, patients=len(test), linear_training_patients=len(cohort.sample)
+            gain=gain.value,
+            foscttm=matched.foscttm,
+            linear_bits=linear_matched.bits,
+            linear_foscttm=linear_matched.foscttm,
+            patients=int((~np.isnan(ours[..., 0])).any(0).sum()),
+            linear_training_patients=run.metrics.get(
+                "linear_training_patients", len(cohort.sample)
+            ),
         ),
-        "edges": pairs.assign(**_columns(by_edge, linear_free.value.mean(1))),
+        "edges": pairs.assign(
+            **_columns(by_edge, linear_free.value.mean(1)),
+            bits=matched.edge_bits,
+            foscttm=matched.edge_foscttm,
+        ),
         "dlvs": pd.DataFrame({"dlv": dlvs, **_columns(by_dlv, linear_by_dlv.value)}).assign(
-            training=training, edges_above_zero=(free.bounds()[0] > 0).sum(0), edges=len(edges)
+            training=training, edges=len(edges), **verdicts
         ),
         "correlations": pairs.merge(pd.Series(dlvs, name="dlv"), "cross").assign(
             **_columns(plain, linear_plain.value)
@@ -77,18 +93,18 @@ def _agreement(run: FinishedRun) -> Tables:
 
 def _linear_baseline(run: FinishedRun) -> Scorer:
     if run.has(LINEAR_START):
-        weights = safetensors.numpy.load(storage.read_bytes(run.location(LINEAR_START)))
-        return projection_scorer(run.cohort.sample, [weights[view] for view in run.views()])
-    from dlvpm_dist.baselines.classical import ridge_scorer
+        stored = safetensors.numpy.load(storage.read_bytes(run.location(LINEAR_START)))
+        weights = [stored[view] for view in run.views()]
+    else:
+        from dlvpm_dist.baselines.classical import linear_weights
 
-    return ridge_scorer(run.cohort.sample, run.job)
+        weights = linear_weights(run.cohort, run.job, run.compute.train)
+    # With no confounds there is only a mean to remove, and no figure depends on it.
+    cohort = run.cohort
+    training = training_shards(cohort) if cohort.layout.n_confounds else [cohort.sample]
+    return projection_scorer(training, weights, cohort.shards.confound_mask)
 
 
 def _columns(estimate: Estimate, linear: np.ndarray) -> dict[str, Any]:
     values = estimate.value, *estimate.bounds(), linear
     return dict(zip(("r", "low", "high", "linear"), map(np.ravel, values), strict=True))
-
-
-def _stacked(scores: Scores, views: list[str], patients: list[str]) -> np.ndarray:
-    nobody = next(iter(scores.values()))[:0]
-    return np.stack([scores.get(view, nobody).reindex(patients).to_numpy() for view in views])

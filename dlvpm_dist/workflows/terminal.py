@@ -1,5 +1,6 @@
 """What a user sees: a progress bar on a terminal and plain lines elsewhere, and tables."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,9 +11,11 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TaskID
 from rich.table import Table
 
-_SECONDS_BETWEEN_LINES = 5
-_MOST_DLVS_SHOWN = 8
-_PHASES = {"selection": "Choosing where to stop", "final": "Training"}
+_SECONDS_BETWEEN_LINES = 3
+_LONGEST_SILENCE = 4
+_MOST_DLVS_SHOWN = 10
+_DIGITS = {"bits": 2, "trained_bits": 2, "foscttm": 4}
+_PHASES = {"selection": "Training for validation", "final": "Training"}
 
 
 def _console() -> Console:
@@ -20,8 +23,51 @@ def _console() -> Console:
     return Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
+class _Activity:
+    """When the user last saw anything, and what is being done meanwhile."""
+
+    shown_at = time.monotonic()
+    doing = ""
+
+    @classmethod
+    def note(cls) -> None:
+        cls.shown_at = time.monotonic()
+
+
 def say(text: str = "") -> None:
+    _Activity.note()
     print(text, flush=True)
+
+
+def now_doing(description: str) -> None:
+    """Name the work that `heartbeat` speaks of."""
+    _Activity.doing = description
+
+
+@contextmanager
+def heartbeat(description: str, enabled: bool = True) -> Iterator[None]:
+    """Say what is being done whenever nothing has been shown for a few seconds."""
+    ended, started = threading.Event(), time.monotonic()
+
+    def beat() -> None:
+        while not ended.wait(0.25):
+            if enabled and time.monotonic() - _Activity.shown_at > _LONGEST_SILENCE:
+                say(f"{_Activity.doing} ({time.monotonic() - started:.0f} s in all)")
+
+    now_doing(description)
+    _Activity.note()
+    thread = threading.Thread(target=beat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+
+
+def figure(value: float | None, name: str) -> str:
+    """One of an agreement's figures, to the digits that mean something."""
+    return "" if value is None else f"{value:.{_DIGITS.get(name, 3)}f}"
 
 
 def show_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
@@ -46,17 +92,15 @@ def show_metrics(metrics: Mapping[str, Any]) -> None:
     split = "test" if metrics["test"]["edges"] else "training"
     edges = metrics[split]["edges"]
     shown = range(min(len(edges[0]["correlations"]), _MOST_DLVS_SHOWN))
-    say(
-        "\nCorrelations on "
-        + ("held-out test patients" if split == "test" else "training patients")
-    )
+    say("\nCorrelations on " + ("held-out test samples" if split == "test" else "training samples"))
     show_table(
-        ["edge", "patients", *(f"dlv{n + 1}" for n in shown)],
+        ["edge", "samples", *(f"dlv{n + 1}" for n in shown), "bits"],
         [
             [
                 " - ".join(e["views"]),
                 f"{e['patients']:,}",
                 *(f"{e['correlations'][n]:.3f}" for n in shown),
+                figure(e.get("bits"), "bits"),
             ]
             for e in edges
         ],
@@ -66,16 +110,22 @@ def show_metrics(metrics: Mapping[str, Any]) -> None:
         name for name in ("training", "validation", "test") if metrics.get(name, {}).get("edges")
     ]
     show_table(
-        ["patients", "score (redundancy-free)", "plain mean", "redundancy"],
+        ["samples", "bits", "FOSCTTM", "score (redundancy-free)", "plain mean", "redundancy"],
         [[name, *_summary(metrics[name])] for name in splits],
     )
+    if "validation" in metrics and not metrics["chosen"]["epochs"]:
+        say(
+            "In validation no trained network was clearly better than the closed form, so that is "
+            "the model. To take the network all the same, set model.blend."
+        )
     if split == "training":
-        say("Too few patients were held out for a test, and training scores are optimistic.")
+        say("Too few samples were held out for a test, and training scores are optimistic.")
 
 
 def _summary(agreement: Mapping[str, Any]) -> list[str]:
     redundancy = sum(agreement["redundancy"].values()) / len(agreement["redundancy"])
-    return [f"{v:.3f}" for v in (agreement["score"], agreement["mean_correlation"], redundancy)]
+    names = ("bits", "foscttm", "score", "mean_correlation")
+    return [*(figure(agreement.get(name), name) for name in names), f"{redundancy:.3f}"]
 
 
 @contextmanager
@@ -97,11 +147,12 @@ def epoch_progress(enabled: bool = True) -> Iterator[Callable[[Mapping[str, Any]
         phase = _PHASES.get(record["phase"], record["phase"])
         if phase not in bars:
             bars[phase], score = progress.add_task(phase, total=record["epochs"], news=""), ""
-        for split in ("training", "validation"):
-            if record.get(split, {}).get("score") is not None:
-                score = f", {split} score {record[split]['score']:.3f}"
+        if record.get("validation", {}).get("bits") is not None:
+            score = f", {record['validation']['bits']:.2f} bits in validation"
         news = f"loss {record['loss']:.3f}{score}"
         progress.update(bars[phase], completed=record["epoch"], news=news)
+        if console.is_terminal:
+            _Activity.note()
         due = time.monotonic() - printed_at > _SECONDS_BETWEEN_LINES
         if not console.is_terminal and (due or record["epoch"] in (1, record["epochs"])):
             say(f"{phase}: epoch {record['epoch']}/{record['epochs']}, {news}")

@@ -12,6 +12,7 @@ import safetensors.numpy
 from dlvpm_dist import storage
 from dlvpm_dist.bundle import Bundle
 from dlvpm_dist.data.cohort import Cohort
+from dlvpm_dist.data.leftover_confounds import without_leftovers
 from dlvpm_dist.data.score_table import frames_by_view, score_table, write_parquet
 from dlvpm_dist.maths.agreement import Agreement
 from dlvpm_dist.tracking.names import agreement_metrics, record_metrics
@@ -44,15 +45,18 @@ def fit_on(
     on_record: Callable[[Record], None] = lambda record: None,
     checkpoint: Checkpoint | None = None,
 ) -> Fit:
-    if compute.workers and plan.shards.folder:
-        # Each worker then reads its own shards, and none is sent the whole cohort.
-        plan = replace(plan, shards=replace(plan.shards, held=None))
+    plan = replace(plan, shards=compute.sendable(plan.shards))
     return compute.train(partial(fit, plan, checkpoint=checkpoint), on_record)
 
 
-def metrics_of(result: Fit, plan: Plan) -> dict[str, Any]:
-    n_training, architecture = plan.shards.layout.n_training, plan.architecture
-    splits = {"training": result.scores[:, :n_training], "test": result.scores[:, n_training:]}
+def metrics_of(result: Fit, plan: Plan, cohort: Cohort) -> dict[str, Any]:
+    """The content of metrics.json."""
+    layout, architecture = cohort.layout, plan.architecture
+    test = result.scores[:, layout.test.start : layout.test.stop]
+    splits = {
+        "training": result.scores[:, : layout.n_training],
+        "test": without_leftovers(test, cohort.batches(layout.test)),
+    }
     metrics = {
         split: Agreement.of(scores, architecture.views, architecture.edges).as_json()
         for split, scores in splits.items()
@@ -64,12 +68,13 @@ def metrics_of(result: Fit, plan: Plan) -> dict[str, Any]:
         "blend": result.choice.blend,
         "batch_size": plan.batch_size,
         "learning_rate": plan.schedule.learning_rate,
+        "objective": architecture.objective,
     }
-    if plan.starts:
+    if result.starts:
         chosen["shrinkage"] = dict(
-            zip(architecture.views, (s.penalty for s in plan.starts), strict=True)
+            zip(architecture.views, (s.penalty for s in result.starts), strict=True)
         )
-    return metrics | {"chosen": chosen}
+    return metrics | {"chosen": chosen, "linear_training_patients": layout.n_training}
 
 
 def _train(session: Session) -> None:
@@ -84,7 +89,7 @@ def _train(session: Session) -> None:
     planning_seconds = time.perf_counter() - started
     location = run.location(".checkpoints", "path_model.safetensors")
     checkpoint = Checkpoint(location, session.model_key, job.train.checkpoint_seconds)
-    start_is_baseline = plan.starts and job.model.shrinkage is None
+    start_is_baseline = plan.uses_closed_form and job.model.shrinkage is None
     outputs = [*_OUTPUTS, LINEAR_START] if start_is_baseline else _OUTPUTS
     with run.stage("train", session.model_key, outputs, made_from=["prepare", "tune"]):
         if checkpoint.load():
@@ -94,29 +99,29 @@ def _train(session: Session) -> None:
         def on_record(record: Record) -> None:
             show(record)
             # Restarted workers send their history again.
-            if (point := (record["phase"], record["epoch"], record.get("blend"))) not in logged:
+            if (point := (record["phase"], record["epoch"])) not in logged:
                 logged.add(point)
                 tracker.metrics(name, record_metrics(record), record["epoch"])
 
         with epoch_progress() as show:
             result = fit_on(session.compute, plan, on_record, checkpoint)
-        metrics = metrics_of(result, plan)
+        metrics = metrics_of(result, plan, cohort)
         metrics["fit_seconds"] = planning_seconds + result.seconds
         keep_embedders(job, run.location("model"))
         Bundle.of(plan, result.weights, cohort, job.without_files()).save(run.location("model"))
-        if plan.starts and start_is_baseline:  # The report need not solve it again.
-            weights = (start.weights.copy("C") for start in plan.starts)
+        if result.starts and start_is_baseline:  # The report need not solve it again.
+            weights = (start.weights.copy("C") for start in result.starts)
             content = safetensors.numpy.save(dict(zip(cohort.views, weights, strict=True)))
             storage.write_bytes(run.location(LINEAR_START), content)
         write_parquet(run.location("scores.parquet"), _scores(result, cohort))
         storage.write_json(run.location("history.json"), result.history)
         storage.write_json(run.location("metrics.json"), metrics)
     storage.remove(run.location(".checkpoints"))
-    for split in ("training", "test"):
-        # One step on, so that the calibrated model ends the training curves.
+    for split in metrics.keys() & {"training", "validation", "test"}:
+        # One step on, so that the delivered model ends the curves.
         final = agreement_metrics(split, metrics[split])
         for logged_run in {name, session.name}:
-            tracker.metrics(logged_run, final, result.choice.epochs + 1)
+            tracker.metrics(logged_run, final, plan.schedule.epochs + 1)
     tracker.describe(session.name, {f"chosen.{k}": v for k, v in metrics["chosen"].items()}, {})
     tracker.model(session.name, run.location("model"))
     if session.tuned:
@@ -124,6 +129,5 @@ def _train(session: Session) -> None:
 
 
 def _scores(result: Fit, cohort: Cohort) -> pd.DataFrame:
-    split = pd.Series("test", cohort.patients)
-    split.iloc[: cohort.layout.n_training] = "train"
+    split = pd.Series(cohort.layout.splits(), cohort.patients, object)
     return score_table(frames_by_view(result.scores, cohort.views, cohort.patients), split)

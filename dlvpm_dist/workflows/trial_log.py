@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from dlvpm_dist.tracking.names import trial_metrics
+from dlvpm_dist.tracking.names import record_metrics
 from dlvpm_dist.training.worker import Record
-from dlvpm_dist.tuning.ledger import Summary
+from dlvpm_dist.tuning.ledger import Summary, standing
 from dlvpm_dist.workflows.session import Session
-from dlvpm_dist.workflows.terminal import say, show_table
+from dlvpm_dist.workflows.terminal import figure, say, show_table
 
 _MOST_TRIALS_SHOWN = 20
+_FIGURES = ("bits", "foscttm", "score")
 _MLFLOW_STATUS = {"finished": "FINISHED", "stopped early": "KILLED", "failed": "FAILED"}
 
 
@@ -17,21 +18,21 @@ class TrialLog:
 
     def __init__(self, session: Session, settings: dict[str, dict[str, Any]]) -> None:
         self.tracker, self.parent, self.settings = session.tracker, session.name, settings
-        self.started: set[str] = set()
+        self.epochs: dict[str, int] = {}
 
     def record(self, name: str, record: Record) -> None:
-        if name not in self.started:
-            self.started.add(name)
+        if name not in self.epochs:
             self.tracker.start(name, self.parent, f"{name}: {_in_brief(self.settings[name])}")
             self.tracker.describe(name, self.settings[name], {})
-        self.tracker.metrics(
-            name, trial_metrics(record), record.get("epoch", 0) + (record["phase"] == "outcome")
-        )
+        # One step on, so that the delivered model ends the curves.
+        step = self.epochs.get(name, 0) + 1 if record["phase"] == "outcome" else record["epoch"]
+        self.epochs[name] = step
+        self.tracker.metrics(name, record_metrics(record), step)
 
     def end(self, summary: Summary) -> None:
-        name, score = summary["name"], summary["score"]
+        name, bits = summary["name"], summary["bits"]
         news = summary["error"] or (
-            "no score" if score is None else f"validation score {score:.3f}"
+            "no score" if bits is None else f"{bits:.2f} bits in validation"
         )
         brief = _in_brief(summary["settings"])
         say(f"{name} of {len(self.settings)} ({brief}) {summary['status']}: {news}")
@@ -44,10 +45,10 @@ class TrialLog:
     def crown(self, best: Summary) -> None:
         name, brief = best["name"], _in_brief(best["settings"])
         self.tracker.describe(name, {}, {"mlflow.runName": f"BEST {name}: {brief}"})
-        note = f"Best: {name} ({brief}), with a validation score of {best['score']:.3f}."
+        note = f"Best: {name} ({brief}), with {best['bits']:.2f} bits in validation."
         chosen = {f"best.{key}": value for key, value in best["settings"].items()}
         self.tracker.describe(self.parent, chosen, {"mlflow.note.content": note})
-        self.tracker.metrics(self.parent, {"validation/score": best["score"]})
+        self.tracker.metrics(self.parent, {f"validation/{key}": best[key] for key in _FIGURES})
 
 
 def _in_brief(settings: dict[str, Any]) -> str:
@@ -59,17 +60,14 @@ def _in_brief(settings: dict[str, Any]) -> str:
 
 def show_trials(results: dict[str, Any]) -> None:
     trials = sorted(
-        results["trials"], key=lambda t: (t["name"] != results["best"], -(t["score"] or -1))
+        results["trials"], key=lambda t: (t["name"] == results["best"], standing(t)), reverse=True
     )
     rows = [
-        [
-            t["name"],
-            *map(str, t["settings"].values()),
-            t["status"],
-            "" if t["score"] is None else f"{t['score']:.3f}",
-        ]
+        [t["name"], *map(str, t["settings"].values()), t["status"]]
+        + [figure(t.get(key), key) for key in ("trained_bits", *_FIGURES)]
         for t in trials[:_MOST_TRIALS_SHOWN]
     ]
-    say("\nTrials, the best first. It is refitted on all training patients.")
-    show_table(["trial", *trials[0]["settings"], "outcome", "validation score"], rows)
+    say("\nTrials in validation, the best first. It is refitted on all training samples.")
+    figures = ["the network's bits", "bits", "FOSCTTM", "correlation"]
+    show_table(["trial", *trials[0]["settings"], "outcome", *figures], rows)
     say()

@@ -1,21 +1,17 @@
-"""The tune stage: compare settings on an inner split of the training patients."""
+"""The tune stage: compare settings on an inner split of the training samples."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from dlvpm_dist import formats, storage
-from dlvpm_dist.config.cohort import Split
+from dlvpm_dist import storage
 from dlvpm_dist.config.tune import Tune
-from dlvpm_dist.data.splits import Division, draw_test
-from dlvpm_dist.data.stored_cohort import save_cohort
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.training.checkpoint import Checkpoint
 from dlvpm_dist.training.worker import Record
 from dlvpm_dist.tuning.ledger import Ledger
 from dlvpm_dist.tuning.space import trial_settings
 from dlvpm_dist.tuning.trial import Sweep, Trial, run_trial
-from dlvpm_dist.workflows.prepare import is_small, prepare_division, read_and_divide
 from dlvpm_dist.workflows.session import Session
 from dlvpm_dist.workflows.trial_log import TrialLog, show_trials
 
@@ -33,8 +29,7 @@ def tune(session: Session) -> None:
     if not run.is_done("tune", session.model_key):
         with run.stage("tune", session.model_key, ["tuning"], made_from=["prepare"]):
             _sweep(session, options)
-        for name in ("cohort", "checkpoints"):
-            storage.remove(run.location("tuning", name))
+        storage.remove(run.location("tuning", "checkpoints"))
     results = storage.read_json(run.location("tuning", "trials.json"))
     show_trials(results)
     best = next(trial for trial in results["trials"] if trial["name"] == results["best"])
@@ -43,10 +38,13 @@ def tune(session: Session) -> None:
 
 def _sweep(session: Session, options: Tune) -> None:
     job, place = session.job, partial(session.run.location, "tuning")
+    if not session.cohort.layout.validation:
+        raise UserError(
+            f"{session.cohort.layout.n_training} training samples are too few to spare any for "
+            "comparing trials. Raise tune.validation, lower n_dlvs, or remove `tune`."
+        )
     settings = trial_settings(options, job.seed)
     log = TrialLog(session, settings)
-    if not formats.has_manifest(place("cohort"), "cohort"):
-        _prepare_inner_cohort(session, options, place("cohort"))
     ledger = Ledger(place("trials"), settings, options.asha, log.record, log.end)
     trials = []
     for name in settings.keys() - ledger.ended:
@@ -54,23 +52,13 @@ def _sweep(session: Session, options: Tune) -> None:
         checkpoint = Checkpoint(location, session.model_key, job.train.checkpoint_seconds)
         trials.append(Trial(name, settings[name], checkpoint))
     trials.sort(key=lambda trial: trial.name)
-    sweep = Sweep(job, place("cohort"), session.cohort.pretrained)
+    sweep = Sweep(job, session.run.location("cohort"), session.cohort.pretrained)
     _run_trials(session, sweep, trials, ledger.goes_on, options)
     if (best := ledger.best) is None:
-        error = ledger.summaries[0]["error"] or "too few patients are left for validation"
+        error = ledger.summaries[0]["error"] or "too few samples are left for validation"
         raise UserError(f"No trial of the sweep gave a score. The first failed thus: {error}")
     storage.write_json(place("trials.json"), {"best": best["name"], "trials": ledger.summaries})
     log.crown(best)
-
-
-def _prepare_inner_cohort(session: Session, options: Tune, folder: str) -> None:
-    job = session.job
-    raw, outer = read_and_divide(job)
-    split = Split(test=options.validation, stratify=job.split.stratify, by=job.split.by)
-    held_out = set(draw_test(outer.training, raw.clinical, split, job.seed + 1))
-    division = Division([p for p in outer.training if p not in held_out], sorted(held_out))
-    where = () if is_small(raw, job) else (folder, session.compute.map)
-    save_cohort(prepare_division(raw, division, job, *where), folder)
 
 
 def _run_trials(

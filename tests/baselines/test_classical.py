@@ -104,7 +104,7 @@ def test_mode_b_on_wide_views_interpolates_with_uncorrelated_components():
 
 def test_impossible_models_are_refused():
     views = cohort([5, 2, 5])
-    with pytest.raises(UserError, match="v1 has 300 training patients and 2 features"):
+    with pytest.raises(UserError, match="v1 has 300 training samples and 2 features"):
         fit_pls_pm(views, everyone(views), STAR, 3)
     early = np.arange(300) < 150
     with pytest.raises(UserError, match="both v2 and a view linked"):

@@ -12,6 +12,11 @@ def in_order(cohort, view=0):
     return cohort.shards.load(cohort.layout.everyone).views[view][np.argsort(cohort.patients)]
 
 
+def arrays(rows):
+    views = (view[has] for view, has in zip(rows.dense_views, rows.present.T, strict=True))
+    return rows.index, rows.present, rows.confounds, *views
+
+
 def test_rank_normal_averages_ties_and_maps_test_patients_through_training_quantiles():
     views = factor_views(100, (4, 6))
     views["a"][:, 0] = views["a"][:, 0].round()
@@ -34,11 +39,15 @@ def test_variance_is_judged_on_training_patients_and_gaps_take_their_mean():
     assert cohort.preprocessors["a"].features == ["1", "3"] and in_order(cohort)[3, 0] == 0
 
 
-def test_streamed_shards_and_a_stored_cohort_hold_the_same_rows(tmp_path):
+@pytest.mark.parametrize("sparse", [False, True])
+def test_streamed_shards_and_a_stored_cohort_hold_the_same_rows(tmp_path, sparse):
     views, clinical = factor_views(150), {"site": np.arange(150) // 40}
+    if sparse:
+        views["b"] *= views["b"] > 1.5
     views["b"][::7] = np.nan
     keys = {"n_test": 30, "confounds": ["site"]}
     held = prepared(views, clinical, **keys)[1]
+    assert held.layout.sparse == (False, sparse, False)
     for streaming in (False, True):
         folder = str(tmp_path / str(streaming))
         save_cohort(
@@ -49,7 +58,7 @@ def test_streamed_shards_and_a_stored_cohort_hold_the_same_rows(tmp_path):
         assert stored.layout.streaming == streaming and stored.patients == held.patients
         pd.testing.assert_frame_equal(stored.clinical, held.clinical)
         rows = stored.shards.load(stored.layout.everyone)
-        for ours, theirs in zip(rows.arrays(), held.shards.held.arrays(), strict=True):
+        for ours, theirs in zip(arrays(rows), arrays(held.shards.held), strict=True):
             np.testing.assert_array_equal(ours, theirs)
 
 
@@ -60,7 +69,7 @@ def test_streamed_shards_and_a_stored_cohort_hold_the_same_rows(tmp_path):
         (["01", "02"] * 30, ["categorical, 2 levels"]),
         ([1, 2, 3] * 20, ["numeric", "categorical, 3 levels"]),
         (["x"] * 54 + list("aabbcd"), ["5 levels, of which the 4 rarest are pooled"]),
-        (["x", "y"] * 29 + ["z", "x"], ["1 patients of unseen or lone levels (z)"]),
+        (["x", "y"] * 29 + ["z", "x"], ["1 samples of unseen or lone levels (z)"]),
     ],
 )
 def test_confounds_are_coded_by_their_kind(values, described):

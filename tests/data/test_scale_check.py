@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from dlvpm_dist.config.cohort import Preprocessing
-from dlvpm_dist.data.preprocessing import fit_to_values
+from dlvpm_dist.data.feature_summary import FeatureSummary
+from dlvpm_dist.data.preprocessing import fit_preprocessor
 from dlvpm_dist.data.scale_check import ScaleCheck
 
 random = np.random.default_rng(0)
@@ -14,14 +14,16 @@ ONE_FACTOR = random.standard_normal((400, 1)) + 0.1 * NOISE[:, :4]
 CELLS = random.poisson(random.lognormal(-2, 1.5, 200) * random.lognormal(0, 0.6, (400, 1)))
 MUTATIONS = random.random((400, 200)) < random.lognormal(-4.5, 1.3, (400, 1))
 
-each_transform = pytest.mark.parametrize("transform", ["rank_normal", "standardize"])
+each_transform = pytest.mark.parametrize("transform", ["rank_normal", "standardize", "pareto"])
 
 
-def judged(training, new, transform, **options):
+def judged(training, new, transform, log=False):
     """The share of samples that stray, and the cohort's fault."""
-    names = [f"g{i}" for i in range(training.shape[1])]
-    options = Preprocessing(transform=transform, **options)
-    fitted, kept = fit_to_values(names, training.astype(np.float32), options)
+    training = training.astype(np.float32)
+    summary = FeatureSummary.of(training, log)
+    kept = np.flatnonzero(summary.high > summary.low)
+    names = [f"g{i}" for i in kept]
+    fitted = fit_preprocessor(names, summary[kept], training[:, kept], log, transform)
     check = ScaleCheck.of(fitted, np.arange(len(kept)), len(training))
     new = new[:, kept].astype(np.float32)
     return check.strays(new).mean(), check.cohort_fault(new)

@@ -45,5 +45,5 @@ def test_filters_and_small_sites_drop_patients_and_say_so():
     division = divide(raw, selection, Split(test_ids="ids"), 0, ["p00001", "p00006"])
     assert (division.training, division.test) == ([f"p0000{i}" for i in (2, 3, 4, 5)], ["p00001"])
     assert [note.split()[1] for note in division.notes] == ["1", "1", "3"]
-    with pytest.raises(UserError, match=r"No patient is left.*MALE"):
+    with pytest.raises(UserError, match=r"No sample is left.*MALE"):
         divide(raw, Selection(filters={"sex": "woman"}), Split(), 0)

@@ -10,7 +10,10 @@ def solve(views, n_dlvs, penalty=None, edges=((0, 1, 1.0),), rows=slice(None)):
     views = [np.float32(view) for view in views]
     n = len(views[0][rows])
     present, confounds = np.ones((n, len(views)), bool), np.zeros((n, 0))
-    starts = path_ridge([v[rows] for v in views], present, confounds, edges, n_dlvs, penalty)
+    paths = np.zeros((len(views), len(views)))
+    for a, b, weight in edges:
+        paths[a, b] = paths[b, a] = weight
+    starts = path_ridge([v[rows] for v in views], present, confounds, paths, n_dlvs, penalty)
     return [(view - s.mean) @ s.weights for view, s in zip(views, starts, strict=True)], starts
 
 

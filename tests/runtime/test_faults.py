@@ -6,12 +6,14 @@ import subprocess
 import sys
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 import safetensors.torch
 import torch
+import yaml
 
 from dlvpm_dist.config.loading import load_job
 from dlvpm_dist.data.stored_cohort import save_cohort
@@ -23,7 +25,7 @@ from dlvpm_dist.training.plan import plan_fit
 from dlvpm_dist.training.worker import Worker
 from dlvpm_dist.workflows.compute import Compute
 from dlvpm_dist.workflows.run import run_job
-from tests.cohorts import CPU, factor_views, prepared
+from tests.cohorts import CPU, folded_views, prepared
 from tests.processes import dlvpm, environment, is_running, running, wait_until
 
 # The driver is killed when the nth file of this name has been written, but not yet put in place.
@@ -44,8 +46,11 @@ main()
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
     location = Simulation(200, 30, missing=0.2).write(str(tmp_path_factory.mktemp("cohort")))
-    with open(location, "a") as file:
-        file.write("mlflow: false\ntrain: {batch_size: 64, checkpoint_seconds: 0}\n")
+    keys = yaml.safe_load(Path(location).read_text())
+    # On so few samples validation would keep the closed form, and nothing would be refitted.
+    keys["model"] |= {"blend": 0.5, "encoder_options": {"width": 128}}
+    keys |= {"mlflow": False, "train": {"batch_size": 64, "epochs": 40, "checkpoint_seconds": 0}}
+    Path(location).write_text(yaml.safe_dump(keys))
     return location
 
 
@@ -54,12 +59,15 @@ def weights(run):
 
 
 def short_plan(folder, streaming=False):
-    keys = {"model": {"n_dlvs": 2}, "train": {"batch_size": 40}, "cohort": {"streaming": streaming}}
-    settings, cohort = prepared(factor_views(150), folder=str(folder), **keys)
+    """Both phases train, since only a network can find the folded factor."""
+    keys = {
+        "model": {"n_dlvs": 2},
+        "train": {"batch_size": 40, "epochs": 6},
+        "cohort": {"streaming": streaming},
+    }
+    settings, cohort = prepared(folded_views(400), folder=str(folder), **keys)
     plan = plan_fit(settings, save_cohort(cohort, str(folder)))
-    return replace(
-        plan, schedule=replace(plan.schedule, epochs=6), shards=replace(plan.shards, held=None)
-    )
+    return replace(plan, shards=replace(plan.shards, held=None))
 
 
 def test_a_driver_killed_at_any_point_resumes_to_the_same_model(job, tmp_path):
@@ -67,7 +75,7 @@ def test_a_driver_killed_at_any_point_resumes_to_the_same_model(job, tmp_path):
     points = [
         ("000003.parquet", 1),
         ("path_model.safetensors", 7),
-        ("path_model.safetensors", 45),
+        ("path_model.safetensors", 25),
         ("scores.parquet", 1),
     ]
     for name, count in points:

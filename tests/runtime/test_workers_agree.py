@@ -18,10 +18,12 @@ from dlvpm_dist.training.fit import fit
 from dlvpm_dist.training.loop import Loop
 from dlvpm_dist.training.plan import plan_fit
 from dlvpm_dist.workflows.compute import Compute
-from tests.cohorts import prepared
+from tests.cohorts import counts_of, prepared
 
-STEP_CASES = list(product(["iterative", "whitening"], ["quiet", "noisy"]))
-WHOLE_RUNS = ["default", "streamed", "batch norm"]
+STEP_CASES = list(
+    product(["contrastive", "correlation"], ["iterative", "whitening"], ["quiet", "noisy"])
+)
+WHOLE_RUNS = ["default", "streamed", "batch norm", "sparse counts from sums"]
 
 
 def simulated(folder=None, **keys):
@@ -31,15 +33,31 @@ def simulated(folder=None, **keys):
     return prepared(views, clinical, 31, folder=folder, confounds=["site", "age"], **keys)
 
 
+def sparse_counts(folder, **keys):
+    random = np.random.default_rng(0)
+    depths, factors = random.lognormal(0, 0.5, 230), random.standard_normal((2, 230))
+    views = {name: counts_of(random, depths, factors, 600) for name in "ab"}
+    views["b"][::5] = np.nan
+    keys["model"]["n_dlvs"] = 2
+    settings, cohort = prepared(views, None, 31, folder=folder, **keys)
+    assert all(cohort.layout.sparse) and cohort.layout.n_confounds
+    return settings, cohort
+
+
 def with_batch_norm():
     torch.manual_seed(0)
     layers = nn.Linear(24, 12, bias=False), nn.BatchNorm1d(12), nn.Tanh()
     return {"mirna": nn.Sequential(*layers)}
 
 
-def step_plan(orthogonalization, noise):
+def step_plan(objective, orthogonalization, noise):
     amount = 0.2 * (noise == "noisy")
-    model = {"orthogonalization": orthogonalization, "dropout": amount, "input_noise": amount}
+    model = {
+        "objective": objective,
+        "orthogonalization": orthogonalization,
+        "dropout": amount,
+        "input_noise": amount,
+    }
     settings, cohort = simulated(model=model | {"encoder": "mlp", "l1": 0.01, "l2": 0.01})
     return plan_fit(settings, cohort, with_batch_norm() if noise == "noisy" else {})
 
@@ -48,7 +66,11 @@ def share_of(batch, rank, workers):
     """Uneven shares. The last worker has no row of the third view; the middle of three, no row."""
     lacks_view = ~batch.present[:, 2] & (batch.places % 3 > 0)
     owner = torch.where(lacks_view, workers - 1, 0)
-    return batch.take((owner == rank).nonzero()[:, 0])
+    return own_rows(batch, owner == rank)
+
+
+def own_rows(batch, is_own):
+    return batch.take(is_own.nonzero()[:, 0])._replace(is_own=is_own)
 
 
 def three_steps(plan, worker):
@@ -60,7 +82,7 @@ def three_steps(plan, worker):
         batch = share_of(rows, worker.reducer.rank, worker.reducer.world_size)
         if step == 1 and worker.reducer.world_size == 3:
             owner = rows.places % 7 % 3
-            batch = rows.take((owner == worker.reducer.rank).nonzero()[:, 0])
+            batch = own_rows(rows, owner == worker.reducer.rank)
         measured[f"loss {step}"] = loss = loop.module(batch, step)
         loss.backward()
         measured |= {f"{name} {step}": p.grad.clone() for name, p in model.named_parameters()}
@@ -70,9 +92,11 @@ def three_steps(plan, worker):
 
 def all_reduces_in_a_step(plan, worker):
     model, calls, real = plan.model(worker.reducer).train(), [], dist.all_reduce
+    rows = Batch.of(plan.shards.held[np.arange(50)], False)
+    rank, size = worker.reducer.rank, worker.reducer.world_size
     dist.all_reduce = lambda tensor: calls.append(real(tensor))
     try:
-        model(Batch.of(plan.shards.held[np.arange(50)], False), 0).backward()
+        model(own_rows(rows, rows.places % size == rank), 0).backward()
     finally:
         dist.all_reduce = real
     return len(calls)
@@ -80,7 +104,9 @@ def all_reduces_in_a_step(plan, worker):
 
 def everything(step_plans, whole_plans, worker):
     results = {case: three_steps(plan, worker) for case, plan in step_plans.items()}
-    results["all-reduces"] = all_reduces_in_a_step(step_plans[STEP_CASES[0]], worker)
+    results["all-reduces"] = {
+        all_reduces_in_a_step(step_plans[case], worker) for case in STEP_CASES[::4]
+    }
     return results | {case: fit(plan, worker) for case, plan in whole_plans.items()}
 
 
@@ -89,12 +115,17 @@ def work(tmp_path_factory):
     whole = {}
     for case in WHOLE_RUNS:
         folder = str(tmp_path_factory.mktemp("cohort"))
-        train = {"batch_size": 50} | ({} if case == "default" else {"epochs": 2})
-        settings, cohort = simulated(folder, cohort={"streaming": case == "streamed"}, train=train)
+        keys = {
+            "train": {"batch_size": 50, "epochs": 3},
+            "cohort": {"streaming": case == "streamed"},
+        }
+        # A set blend keeps the trained network in the scores, whatever validation would say.
+        keys |= {} if case == "default" else {"model": {"blend": 0.75}}
+        settings, cohort = (sparse_counts if "sums" in case else simulated)(folder, **keys)
         modules = with_batch_norm() if case == "batch norm" else {}
         plan = plan_fit(settings, save_cohort(cohort, folder), modules)
-        short = replace(plan.schedule, epochs=min(plan.schedule.epochs, 4))
-        whole[case] = replace(plan, schedule=short, shards=replace(plan.shards, held=None))
+        plan = replace(plan, exact_starts={}) if "sums" in case else plan
+        whole[case] = replace(plan, shards=replace(plan.shards, held=None))
     return partial(everything, {case: step_plan(*case) for case in STEP_CASES}, whole)
 
 
@@ -123,7 +154,7 @@ def test_losses_gradients_and_buffers_equal_one_process(alone, together, case):
 
 
 def test_a_steps_statistics_take_one_all_reduce(together, workers):
-    assert together["all-reduces"] == (workers > 1)
+    assert together["all-reduces"] == {workers > 1}
 
 
 @pytest.mark.parametrize("case", WHOLE_RUNS)

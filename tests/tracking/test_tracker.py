@@ -25,7 +25,10 @@ def test_the_embedded_store_has_curves_figures_and_a_model_but_no_patient(tmp_pa
     (logged,) = client.search_runs([client.get_experiment_by_name("dlvpm").experiment_id])
     assert logged.info.status == "FINISHED" and logged.data.params["model.n_dlvs"] == "3"
     assert logged.data.metrics["test/score"] == pytest.approx(metrics["test"]["score"])
-    assert len(client.get_metric_history(logged.info.run_id, "training rna - mirna/dlv2")) == 5
+    for name in ("bits", "foscttm"):
+        assert logged.data.metrics[f"test/{name}"] == pytest.approx(metrics["test"][name])
+    # The start, four epochs, and the model that was chosen.
+    assert len(client.get_metric_history(logged.info.run_id, "validation rna - mirna/dlv2")) == 6
 
     files = [path for path in (tmp_path / "run/mlflow").rglob("*") if path.is_file()]
     assert any(path.suffix == ".svg" for path in files)
@@ -45,7 +48,7 @@ def test_the_embedded_store_has_curves_figures_and_a_model_but_no_patient(tmp_pa
 def test_a_dead_server_does_not_fail_the_run_or_show_its_password(tmp_path, monkeypatch, capfd):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:hunter2@127.0.0.1:{free_port()}")
     assert run(tmp_path)["test"]["score"] > 0.3
-    assert len(json.loads((tmp_path / "run/history.json").read_text())) == 4
+    assert len(json.loads((tmp_path / "run/history.json").read_text())) == 5
     printed = "".join(capfd.readouterr())
     assert "MLflow logging failed" in printed and "hunter2" not in printed
 

@@ -38,9 +38,24 @@ def test_global_batches_do_not_depend_on_the_workers_and_drop_no_one(cohort, wor
 
 def test_chunks_give_each_patient_once_with_their_own_values(cohort):
     rows = cohort.shards.load(cohort.layout.everyone)
-    chunks = [chunk for feed in feeds(cohort, 3) for chunk in feed.chunks(cohort.layout.validation)]
+    chunks = [
+        chunk for feed in feeds(cohort, 3) for _, chunk in feed.chunks(cohort.layout.validation)
+    ]
     places = torch.cat([chunk.places for chunk in chunks])
     assert sorted(places.tolist()) == list(cohort.layout.validation)
     np.testing.assert_array_equal(
         torch.cat([chunk.views[1] for chunk in chunks]), rows.views[1][places]
     )
+
+
+@pytest.mark.parametrize("row_bytes", [1, 2**40], ids=["kept", "too large to keep"])
+def test_a_mapped_feed_gives_the_same_batches_with_their_views_changed(cohort, row_bytes):
+    def doubled(shard, batch):
+        return batch._replace(views=[2 * view for view in batch.views])
+
+    rows = cohort.layout.inner
+    for feed in feeds(cohort, 3):
+        mapped = feed.mapped(doubled, cohort.layout.training, row_bytes)
+        for ours, plain in zip(mapped.batches(rows, 25, 1), feed.batches(rows, 25, 1), strict=True):
+            assert torch.equal(ours.is_own, plain.is_own)
+            assert torch.equal(ours.views[0], 2 * plain.views[0])

@@ -172,7 +172,7 @@ def test_early_stopping_ends_an_overfitting_run_and_refits_for_the_best_epoch():
     model = {"n_dlvs": 2, "encoder": "mlp", "dropout": 0, "input_noise": 0}
     fitted = Fitted(factor_views(150, noise=3), model=model, train={"epochs": 300, "patience": 5})
     selection = [r for r in fitted.result.history if r["phase"] == "selection"]
-    best = max(selection, key=lambda record: record["validation"]["score"])["epoch"]
+    best = max(selection, key=lambda record: record["validation"]["bits"])["epoch"]
     assert len(selection) == best + 5 < 300
     assert fitted.result.history[-1]["epoch"] == fitted.result.choice.epochs == best
 
@@ -193,7 +193,7 @@ def test_a_fit_is_repeatable_and_leaves_the_global_generator_alone():
         ({"model": {"n_dlvs": 11}}, "View 'c' has only 10 independent directions"),
         ({"model": {"n_dlvs": 11, "encoder": "mlp"}}, "View 'c' has only 10 independent"),
         ({"model": {"n_dlvs": 8}, "train": {"batch_size": 8}}, "in a batch of 8"),
-        ({"model": {"n_dlvs": 70}}, "Only 60 training patients have both"),
+        ({"model": {"n_dlvs": 70}}, "Only 60 training samples have both"),
         ({"model": {"encoder_options": {"widht": 3}}}, "no option 'widht'. Did you mean 'width'"),
         (
             {"model": {"encoder": "mlp", "encoder_options": {"hidden": []}}},
@@ -207,7 +207,7 @@ def test_a_fit_is_repeatable_and_leaves_the_global_generator_alone():
             "fewer than 5 independent outputs|diverged",
         ),
         ({"model": {"encoder": "no_such.module:net"}}, "cannot import the encoder"),
-        ({"train": {"patience": 3}}, "needs 20 validation patients"),
+        ({"train": {"patience": 3}}, "needs 20 validation samples"),
         ({"train": {"learning_rate": 1e30, "epochs": 5}}, "diverged"),
     ],
 )

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dlvpm_dist.baselines.objectives.base import Comparator, presence
+from dlvpm_dist.baselines.objectives.base import Comparator
 from dlvpm_dist.models.batch import Batch
 from dlvpm_dist.models.encoders.mlp import hidden_layers
 from dlvpm_dist.models.noise import windows_for
@@ -26,9 +26,9 @@ class Autoencoder(Comparator):
 
     def forward(self, batch: Batch, step: int) -> Tensor:
         self.noises.start_step(windows_for(batch.places, self.seed, step))
-        views, present = self.cleared(batch), presence(batch)
+        views, present = self.cleared(batch), batch.presence.float()
         counts = present.sum(1, keepdim=True).clamp(min=1)
-        # Each patient's views take turns at standing alone.
+        # Each sample's views take turns at standing alone.
         alone = present * (present.cumsum(1) == (batch.places[:, None] + step) % counts + 1)
         codes = torch.einsum(
             "krv,vrd->krd", torch.stack([present / counts, alone]), self.embed(views)

@@ -13,6 +13,7 @@ from dlvpm_dist.models.batch import Batch
 from dlvpm_dist.models.encoders.mlp import MlpEncoder
 from dlvpm_dist.models.noise import RowNoises, windows_for
 from dlvpm_dist.models.objective import Objective
+from dlvpm_dist.models.view_products import densified
 
 
 class Comparator(Objective):
@@ -42,8 +43,9 @@ class Comparator(Objective):
 
     def forward(self, batch: Batch, step: int) -> Tensor:
         self.noises.start_step(windows_for(batch.places, self.seed, step))
-        outputs, present = self.embed(self.cleared(batch)), presence(batch)
-        rows = self._whole_batch(torch.cat([outputs, present.T[..., None]], dim=2).transpose(0, 1))
+        outputs = torch.cat([self.embed(self.cleared(batch)), batch.presence.T[..., None]], dim=2)
+        rows = batch.gathered(outputs.transpose(0, 1).flatten(1), self.reducer)
+        rows = rows.unflatten(1, (len(outputs), -1))
         return self.loss(rows[..., :-1].transpose(0, 1), rows[..., -1] > 0.5)
 
     def loss(self, outputs: Tensor, present: Tensor) -> Tensor:
@@ -54,29 +56,18 @@ class Comparator(Objective):
         """Each view's features, less the confounds' effect on them."""
         design = nn.functional.pad(batch.confounds, (1, 0), value=1)
         each = zip(batch.views, self.slopes.split(self.widths, dim=1), strict=True)
-        return [values.addmm(design, slopes, alpha=-1) for values, slopes in each]
+        return [
+            densified(values, design.device).addmm(design, slopes, alpha=-1)
+            for values, slopes in each
+        ]
 
     def embed(self, views: Sequence[Tensor]) -> Tensor:
         """[views, rows, dlvs]. The rows of an absent view mean nothing."""
         return torch.stack([encode(x) for encode, x in zip(self.encoders, views, strict=True)])
 
     def linked(self, outputs: Tensor, present: Tensor) -> Iterator[tuple[Tensor, Tensor, float]]:
-        """For each edge, both views' outputs for the patients who have both, and its share."""
+        """For each edge, both views' outputs for the samples that have both, and its share."""
         for a, b in zip(*np.nonzero(np.triu(self.paths)), strict=True):
             both = present[:, a] & present[:, b]
             share = 2 * self.paths[a, b] / self.paths.sum() * both.sum().item() / len(both)
             yield outputs[a, both], outputs[b, both], float(share)
-
-    def _whole_batch(self, own: Tensor) -> Tensor:
-        counts = torch.zeros(self.reducer.world_size, device=own.device)
-        counts[self.reducer.rank] = len(own)
-        counts = self.reducer.sum(counts).long()
-        before, after = counts[: self.reducer.rank].sum(), counts[self.reducer.rank + 1 :].sum()
-        return self.reducer.sum(nn.functional.pad(own, (0, 0, 0, 0, int(before), int(after))))
-
-
-def presence(batch: Batch) -> Tensor:
-    """[rows, views], as ones and zeros."""
-    if batch.present is None:
-        return torch.ones(len(batch.places), len(batch.views), device=batch.places.device)
-    return batch.present.float()

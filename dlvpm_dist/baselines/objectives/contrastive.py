@@ -1,4 +1,4 @@
-"""CLIP's loss (Radford et al. 2021) along each edge: pick a patient's other view from the batch."""
+"""CLIP's loss (Radford et al. 2021) along each edge: pick a sample's other view from the batch."""
 
 import torch
 from torch import Tensor

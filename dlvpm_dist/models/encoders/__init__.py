@@ -11,6 +11,7 @@ from dlvpm_dist.config.model import ENCODERS, EncoderSettings
 from dlvpm_dist.errors import UserError, suggestion
 from dlvpm_dist.models.encoders.base import Encoder, StartableEncoder
 from dlvpm_dist.models.encoders.custom import CustomEncoder
+from dlvpm_dist.models.encoders.version1 import ENCODERS_OF_VERSION_1
 
 
 def _built_in(name: str) -> type[Encoder]:
@@ -22,13 +23,14 @@ def can_start_at_closed_form(name: str) -> bool:
 
 
 def build_encoder(
-    settings: EncoderSettings, n_features: int, n_dlvs: int, module: nn.Module | None
+    settings: EncoderSettings, n_features: int, n_dlvs: int, module: nn.Module | None, version: int
 ) -> Encoder:
     """`module` is the user's own, for a view that has one."""
     noise = settings.model_dump(include={"dropout", "input_noise"}, exclude_none=True)
     if module is not None:
         return CustomEncoder(n_features, n_dlvs, module, **noise)
-    kind = _built_in(settings.encoder)
+    older = ENCODERS_OF_VERSION_1.get(settings.encoder) if version == 1 else None
+    kind = older or _built_in(settings.encoder)
     return kind(n_features, n_dlvs, **_checked_options(kind, settings) | noise)
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
 from dlvpm_dist.maths.path_ridge import LinearStart
+from dlvpm_dist.models.view_products import View
 
 
 class Encoder(nn.Module):
@@ -17,6 +18,11 @@ class Encoder(nn.Module):
 
     rate_factor: float = 1
     """Its weights learn at this multiple of the job's learning rate."""
+    weight_decay: float = 0
+
+    def inputs(self, features: View, confounds: Tensor | None) -> View:
+        """What `forward` takes. Training never changes it, so it is worked out only once."""
+        return features
 
     def adopt(self, pretrained: Mapping[str, np.ndarray]) -> None:
         """Take over layers that were trained earlier, if this encoder has such."""

@@ -1,34 +1,34 @@
-"""The default: a linear path that starts at the closed form, plus a nonlinear branch."""
+"""The default: the closed form, blended with a small network that reads the view's sketch."""
+
+from typing import Any
 
 import numpy as np
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
-from dlvpm_dist.maths.path_ridge import MOST_COMPONENTS, LinearStart
+from dlvpm_dist import constants
+from dlvpm_dist.maths.path_ridge import LinearStart
 from dlvpm_dist.models.encoders.base import StartableEncoder
-from dlvpm_dist.models.encoders.linear import ScaledLinear
 from dlvpm_dist.models.encoders.mlp import hidden_layers
 from dlvpm_dist.models.noise import GaussianNoise
-
-_PATH_STIFFNESS, _PROJECTION_STIFFNESS = 3.0, 10.0
-_PATH_NOISE, _BRANCH_NOISE, _NOISE_OVER_FLOOR = 1.5, 0.4, 1.25
-_PATIENTS_FOR_FULL_NOISE = 2000
+from dlvpm_dist.models.sketch import Projection, Sketch, sketch_shape
+from dlvpm_dist.models.view_products import View, projected
 
 
 class DefaultEncoder(StartableEncoder):
-    """The branch reads a projection that starts at the leading principal components, so its
-    cost hardly grows with the width of the view. Its last layer starts at zero.
+    """The network is a linear map that begins at the closed form, plus two hidden layers that
+    begin at zero. The sketch is fixed, so a step costs the same whatever the width of the view.
 
-    Unless `input_noise` is set, noise is added after the wide layers, where it is cheap: to the
-    projection, and to each linear DLV by how far it could have been fitted by chance. That lets
-    the branch take over a DLV that only looks good on training patients.
+    Until it is given a sketch, the encoder is its closed form alone, and stores no more.
     """
 
-    rate_factor = 10
     mean: Tensor
-    start: Tensor
-    blend: Tensor
+    directions: Tensor  # [features, dlvs + sketch]: the closed form's weights, then the sketch
+    confound_mean: Tensor
+    effects: Tensor  # [confounds, dlvs + sketch]
+    noise_sd: Tensor
+    mixing: Tensor  # [2 dlvs, dlvs]: from the closed form's and the network's outputs
 
     def __init__(
         self,
@@ -37,56 +37,78 @@ class DefaultEncoder(StartableEncoder):
         *,
         dropout: float = 0,
         input_noise: NonNegativeFloat | None = None,
-        width: PositiveInt = 128,
+        width: PositiveInt | None = None,
     ) -> None:
         super().__init__()
-        width = max(width, 2 * n_dlvs)
-        self.sizes = [n_dlvs, min(n_features, MOST_COMPONENTS)]
-        self.input_noise = GaussianNoise(input_noise or 0)
-        self.path, self.projection = (ScaledLinear(n_features, size) for size in self.sizes)
-        self.inner_noise = GaussianNoise(float(input_noise is None))
-        self.first = nn.Sequential(*hidden_layers(self.sizes[1], [width], dropout))
-        self.second = nn.Sequential(*hidden_layers(width, [width], dropout))
+        self.n_dlvs, self.input_noise = n_dlvs, input_noise
+        self.n_sketched = sum(sketch_shape(n_features, n_dlvs))
+        self.rate_factor = constants.RATE_FACTOR
+        width = max(width or constants.WIDTH, 2 * n_dlvs)
+        self.noise = GaussianNoise(float(input_noise != 0))
+        self.linear = nn.Linear(self.n_sketched, n_dlvs, bias=False)
+        self.hidden = nn.Sequential(*hidden_layers(self.n_sketched, [width, width], dropout))
         self.last = nn.Linear(width, n_dlvs, bias=False)
         nn.init.zeros_(self.last.weight)
         self.register_buffer("mean", torch.zeros(n_features))
-        self.register_buffer("start", torch.zeros(n_features, n_dlvs))
-        self.register_buffer("blend", torch.ones(()))
-        self.noise_sd: Tensor
-        self.register_buffer("noise_sd", torch.zeros(sum(self.sizes)))
-        self.noise_sd[n_dlvs:] = _BRANCH_NOISE
+        self.register_buffer("directions", torch.zeros(n_features, n_dlvs))
+        self.register_buffer("confound_mean", torch.zeros(0))
+        self.register_buffer("effects", torch.zeros(0, 0))
+        self.register_buffer("noise_sd", torch.zeros(()))
+        self.register_buffer("mixing", torch.eye(2 * n_dlvs)[:, n_dlvs:].contiguous())
+        self.register_load_state_dict_pre_hook(_take_stored_shapes)
+
+    @property
+    def has_network(self) -> bool:
+        return self.directions.shape[1] > self.n_dlvs
+
+    def start_at(self, start: LinearStart) -> None:
+        self.mean.copy_(torch.from_numpy(start.mean))
+        self.directions.copy_(torch.from_numpy(start.weights))
 
     @torch.no_grad()
-    def start_at(self, start: LinearStart) -> None:
-        if np.linalg.norm(start.mean) > np.sqrt(start.variances.sum()):
-            self.mean.copy_(torch.from_numpy(start.mean))
-        self.start.copy_(torch.from_numpy(start.weights))
-        path_noise = _PATH_NOISE * torch.from_numpy(start.fragility) / start.patients**0.5
-        self.noise_sd[: self.sizes[0]] = path_noise
-        self.noise_sd[self.sizes[0] :] = _branch_noise(start)
-        self.path.start_at(self.start, _PATH_STIFFNESS)
-        # A view of low rank has too few components, and the spare rows start near zero.
-        axes = self.projection.weight.T * 1e-3
-        axes[:, : start.components.shape[1]] = torch.from_numpy(start.components)
-        self.projection.start_at(axes / float(start.variances.mean()) ** 0.5, _PROJECTION_STIFFNESS)
-        # Fewer patients than features cannot improve on the components, and it halves a step.
-        self.projection.requires_grad_(start.patients > len(start.mean))
+    def read(self, sketch: Sketch) -> None:
+        """Put the network on this sketch, as near to the closed form as the sketch allows."""
+        centring, basis = sketch.projection.centring, sketch.projection.directions
+        if self.directions.any():
+            exact = basis.double()
+            inverse = torch.linalg.pinv(exact.T @ exact, rtol=1e-10, hermitian=True)
+            self.linear.weight.copy_((inverse @ (exact.T @ self.directions.double())).T)
+        both = Projection(centring, torch.cat([self.directions, basis], dim=1))
+        self.mean, self.confound_mean = centring.mean, centring.confound_mean
+        self.directions, self.effects = both.directions, both.effects
+        noise = constants.NOISE_PER_ROOT_RATIO * (self.n_sketched / sketch.samples) ** 0.5
+        usual = float(np.clip(noise, *constants.NOISE_RANGE)) * sketch.noise_floor
+        self.noise_sd.fill_(usual if self.input_noise is None else self.input_noise * sketch.scale)
+        decay = constants.SAMPLES_FOR_UNIT_DECAY / sketch.samples
+        self.weight_decay = min(decay, constants.MOST_DECAY)
 
-    def forward(self, features: Tensor) -> Tensor:
-        # Most views arrive centred, and on a CPU the copy would take a fifth of the step.
-        is_centred = self.mean.is_cpu and not self.mean.any()
-        centred = self.input_noise(features if is_centred else features - self.mean)
-        narrow = torch.cat([self.path(centred), self.projection(centred)], dim=1)
-        linear, projected = self.inner_noise(narrow, self.noise_sd).split(self.sizes, 1)
-        hidden = self.first(projected)
-        trained = linear + self.last(hidden.add(self.second(hidden), alpha=0.5))
-        return trained if self.training else torch.lerp(centred @ self.start, trained, self.blend)
+    def inputs(self, features: View, confounds: Tensor | None) -> Tensor:
+        """The closed form's scores and the sketch. Clearing the sketch of the confounds keeps
+        the network from finding, in their effects, what the head's regression would miss."""
+        values = projected(features, self.mean, self.directions)
+        if confounds is None or not self.has_network:
+            return values
+        return values - (confounds.to(values) - self.confound_mean) @ self.effects
+
+    def sketch_in(self, inputs: Tensor) -> Tensor:
+        return inputs[:, self.n_dlvs : self.n_dlvs + self.n_sketched]
+
+    def network(self, inputs: Tensor) -> Tensor:
+        sketch = self.noise(self.sketch_in(inputs), self.noise_sd)
+        return self.linear(sketch) + self.last(self.hidden(sketch))
+
+    def unmixed(self, inputs: Tensor) -> Tensor:
+        """[rows, 2 dlvs]: the closed form's outputs, then the network's."""
+        return torch.cat([inputs[:, : self.n_dlvs], self.network(inputs)], dim=1)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if not self.has_network:
+            return inputs
+        return self.network(inputs) if self.training else self.unmixed(inputs) @ self.mixing
 
 
-def _branch_noise(start: LinearStart) -> float:
-    """Enough to drown the weakest components of a wide view, by which the branch could tell
-    patients apart and memorise them. A large cohort needs less."""
-    floor = (start.variances[-1] / start.variances.mean()) ** 0.5
-    width = min(1, len(start.mean) / MOST_COMPONENTS)
-    scarcity = min(1, _PATIENTS_FOR_FULL_NOISE / start.patients) ** 0.5
-    return float(max(_BRANCH_NOISE, _NOISE_OVER_FLOOR * floor * width) * scarcity)
+def _take_stored_shapes(encoder: nn.Module, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """These buffers grow when the encoder is given a sketch."""
+    for name in ("directions", "confound_mean", "effects"):
+        if prefix + name in state:
+            setattr(encoder, name, getattr(encoder, name).new_empty(state[prefix + name].shape))

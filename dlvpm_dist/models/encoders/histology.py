@@ -12,8 +12,9 @@ from dlvpm_dist.models.encoders.default import DefaultEncoder
 from dlvpm_dist.models.encoders.linear import ScaledLinear
 from dlvpm_dist.models.encoders.mlp import hidden_layers
 from dlvpm_dist.models.noise import GaussianNoise
+from dlvpm_dist.models.view_products import View, densified
 
-_STIFFNESS = 3.0
+_WIDTH = 128
 
 
 class TwinsEncoder(Encoder):
@@ -33,7 +34,7 @@ class TwinsEncoder(Encoder):
         *,
         dropout: float = 0.5,
         input_noise: NonNegativeFloat = 0,
-        width: PositiveInt = 128,
+        width: PositiveInt = _WIDTH,
         blocks: PositiveInt = 1,
         representation: PositiveInt = 512,
     ) -> None:
@@ -53,7 +54,7 @@ class TwinsEncoder(Encoder):
         weight, bias, sizes = (torch.tensor(pretrained[k]) for k in ("weight", "bias", "sizes"))
         # ReLU lets one factor through, which brings the layer's spread between patients to 1.
         spread = (weight.square().sum(1).mean() / len(sizes)).sqrt()
-        self.twins.start_at(weight.T / spread, _STIFFNESS)
+        self.twins.start_at(weight.T / spread)
         self.sizes.zero_()[: len(sizes)] = sizes
         for own, of_twins in zip(self.bias, bias, strict=False):
             own.copy_(of_twins / spread)
@@ -80,7 +81,7 @@ class HistologyEncoder(DefaultEncoder):
         *,
         dropout: float = 0.5,
         input_noise: NonNegativeFloat | None = None,
-        width: PositiveInt = 128,
+        width: PositiveInt | None = None,
         blocks: PositiveInt = 1,
         representation: PositiveInt = 512,
     ) -> None:
@@ -90,7 +91,7 @@ class HistologyEncoder(DefaultEncoder):
             n_dlvs,
             dropout=dropout,
             input_noise=1 if input_noise is None else input_noise,
-            width=width,
+            width=width or _WIDTH,
             blocks=blocks,
             representation=representation,
         )
@@ -99,6 +100,12 @@ class HistologyEncoder(DefaultEncoder):
     def adopt(self, pretrained: Mapping[str, np.ndarray]) -> None:
         self.magnifications.adopt(pretrained)
 
-    def forward(self, features: Tensor) -> Tensor:
-        branch = self.magnifications(features)
-        return super().forward(features) + (branch if self.training else self.blend * branch)
+    def inputs(self, features: View, confounds: Tensor | None) -> Tensor:
+        sketched = super().inputs(features, confounds)
+        if not self.has_network:
+            return sketched
+        return torch.cat([sketched, densified(features, sketched.device)], dim=1)
+
+    def network(self, inputs: Tensor) -> Tensor:
+        features = inputs[:, self.n_dlvs + self.n_sketched :]
+        return super().network(inputs) + self.magnifications(features)

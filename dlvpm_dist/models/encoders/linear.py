@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from dlvpm_dist import constants
 from dlvpm_dist.maths.path_ridge import LinearStart
 from dlvpm_dist.maths.products import linear
 from dlvpm_dist.models.encoders.base import StartableEncoder
@@ -24,9 +25,11 @@ class ScaledLinear(nn.Module):
         self.register_buffer("scale", torch.ones(n_outputs))
 
     @torch.no_grad()
-    def start_at(self, weights: Tensor, stiffness: float) -> None:
-        """weights [inputs, outputs]. Stored weights get `stiffness` as their root mean square."""
-        self.scale.copy_(weights.square().mean(0).sqrt().clamp(min=1e-30) / stiffness)
+    def start_at(self, weights: Tensor) -> None:
+        """weights [inputs, outputs]."""
+        self.scale.copy_(
+            weights.square().mean(0).sqrt().clamp(min=1e-30) / constants.STORED_WEIGHT_SIZE
+        )
         self.weight.copy_((weights / self.scale).T)
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -42,7 +45,7 @@ class LinearEncoder(StartableEncoder):
         self.linear = ScaledLinear(n_features, n_dlvs)
 
     def start_at(self, start: LinearStart) -> None:
-        self.linear.start_at(torch.from_numpy(start.weights), stiffness=3)
+        self.linear.start_at(torch.from_numpy(start.weights))
 
     def forward(self, features: Tensor) -> Tensor:
         return self.linear(self.noise(features))

@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from dlvpm_dist import storage
+from dlvpm_dist.data.blocks import Block, as_block, dense
 from dlvpm_dist.data.matrix import Piece
 from dlvpm_dist.errors import UserError, import_extra, suggestion
 from dlvpm_dist.readers import headings
 from dlvpm_dist.readers.content import reporting_damage, version
-from dlvpm_dist.readers.draft import Draft, dense, piece_bounds
+from dlvpm_dist.readers.draft import Draft, piece_bounds
 from dlvpm_dist.readers.objects import labels, refuse_repeated_cells
 from dlvpm_dist.readers.source import Source
 
@@ -92,27 +94,23 @@ def _layout(matrix: Any) -> tuple[str, tuple[int, int]]:
 @lru_cache(maxsize=1)
 def _by_rows(location: str, path: str, _version: tuple[int, int]) -> Any:
     """A matrix stored by columns has no cheap rows, so each process turns it once, still sparse."""
-    from scipy import sparse
-
     with _open(location) as file:
         matrix = file[path]
         parts = matrix["data"].astype(np.float32)[()], matrix["indices"][()], matrix["indptr"][()]
         return sparse.csc_matrix(parts, _layout(matrix)[1]).tocsr()
 
 
-def _read_rows(location: str, path: str, start: int, stop: int) -> np.ndarray:
-    from scipy import sparse
-
+def _read_rows(location: str, path: str, start: int, stop: int) -> Block:
     with _open(location) as file:
         matrix = file[path]
         encoding, (_, width) = _layout(matrix)
         if encoding == "dense":
             return dense(matrix[start:stop])
         if encoding == "csc":
-            return dense(_by_rows(location, path, version(location))[start:stop])
+            return as_block(_by_rows(location, path, version(location))[start:stop])
         bounds = matrix["indptr"][start : stop + 1]
         data, indices = (matrix[part][bounds[0] : bounds[-1]] for part in ("data", "indices"))
-        return dense(
+        return as_block(
             sparse.csr_matrix((dense(data), indices, bounds - bounds[0]), (stop - start, width))
         )
 
@@ -167,4 +165,5 @@ def read(source: Source) -> Draft:
             for start, stop in piece_bounds(*shape)
         ]
         notes = [f"Read {matrix.name.lstrip('/')} ({encoding}) from AnnData."]
-    return Draft(location, columns, pieces, maybe_empty, notes=notes)
+        share = None if encoding == "dense" else len(matrix["data"]) / max(1, shape[0] * shape[1])
+    return Draft(location, columns, pieces, maybe_empty, stored_share=share, notes=notes)

@@ -1,4 +1,4 @@
-"""The answer: how well the views agree in held-out patients, and along which DLVs."""
+"""The answer: how well the views agree in held-out samples, and along which DLVs."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,48 +11,64 @@ from dlvpm_dist.report.diagrams import chord_diagram, path_diagram
 from dlvpm_dist.report.parts import MOST_DLVS_SHOWN, MOST_ROWS_SHOWN, Figure, Part, Section, Table
 from dlvpm_dist.report.wording import dlv_title, interval, intervals, listing, number, numbers
 
-_EVERY, _SOME, _NONE = "yes, on every edge", "on some edges", "no"
+_EVERY, _SOME, _COPY, _NONE = (
+    "yes",
+    "yes, but not on every edge",
+    "no: a function of earlier DLVs",
+    "no",
+)
+_SAME_MODEL = 1e-3  # bits
 
 
 def answer(views: Sequence[str], summary: Mapping[str, pd.DataFrame]) -> Section:
     overall, edges, dlvs = summary["overall"].iloc[0], summary["edges"], summary["dlvs"]
     verdicts = np.select(
-        [dlvs["low"] <= 0, dlvs["edges_above_zero"] == dlvs["edges"]], [_NONE, _EVERY], _SOME
+        [dlvs["edges_above_zero"] == dlvs["edges"], dlvs["holds_up"], dlvs["repeats_earlier"]],
+        [_EVERY, _SOME, _COPY],
+        _NONE,
     )
     shown = dlvs.head(MOST_ROWS_SHOWN // 2)
     by_dlv = charts.forest(
         shown["dlv"].map(dlv_title),
         shown[["r", "low", "high"]].to_numpy(),
         "Mean correlation over the edges",
-        marks={"linear baseline": shown["linear"], "training patients": shown["training"]},
+        marks={"linear baseline": shown["linear"], "the part that is new": shown["new"]},
         name="held out",
     )
     holding = {
         "DLV": dlvs["dlv"].map(dlv_title),
         "Holds up": verdicts.tolist(),
         "Held-out correlation": intervals(dlvs, "r"),
+        "Of which new": numbers(dlvs["new"]),
         "Linear": numbers(dlvs["linear"]),
         "Training": numbers(dlvs["training"]),
-        "Edges above zero": [f"{n} of {len(edges)}" for n in dlvs["edges_above_zero"]],
+        "Holds on edges": [f"{n} of {len(edges)}" for n in dlvs["edges_above_zero"]],
     }
     by_edge = {
         "Edge": _edge_names(edges),
-        "Patients": [f"{count:,}" for count in edges["patients"]],
+        "Samples": [f"{count:,}" for count in edges["patients"]],
         "Held-out correlation": intervals(edges, "r", digits=3),
         "Linear": numbers(edges["linear"], 3),
+        "Bits": numbers(edges["bits"]),
+        "FOSCTTM": numbers(edges["foscttm"], 4),
     }
     return Section(
         "The answer",
-        f"In {overall['patients']:,.0f} patients whom the model never saw, the linked views agree "
-        f"with a mean correlation of {interval(overall.r, overall.low, overall.high, 3)}. "
+        f"In {overall['patients']:,.0f} samples that the model never saw, the linked views agree "
+        f"with a mean correlation of {interval(overall.r, overall.low, overall.high, 3)} and "
+        f"share {interval(overall.bits, overall.bits_low, overall.bits_high)} bits, with a FOSCTTM "
+        f"of {number(overall.foscttm, 4)}. "
         f"{_against_linear(overall)} {_holding_up(dlvs['dlv'], verdicts)}",
-        "A deep latent variable (DLV) is a score that each view gives a patient, trained to agree "
+        "A deep latent variable (DLV) is a score that each view gives a sample, trained to agree "
         "with the linked views' scores. Each line of the diagram shows that agreement, averaged "
-        "over the DLVs, with its 95% interval. A DLV counts only for what it adds to earlier "
-        "ones, and holds up if its interval is above zero. The linear baseline is a tuned ridge "
-        f"path model of {overall['linear_training_patients']:,.0f} training patients.",
+        "over the DLVs, with its 95% interval. Bits say how far one view's DLVs pick out the same "
+        "sample in another: each bit halves the candidates. FOSCTTM is the share of samples that "
+        "lie closer than the true match, so 0 is best and 0.5 is chance. A DLV holds up if it "
+        "correlates, and a quarter or more of that is no function of the earlier DLVs, allowing "
+        "for all the DLVs and edges tested. The linear baseline is a tuned ridge path model of "
+        f"{overall['linear_training_patients']:,.0f} training samples.",
         [
-            Figure("The path model in held-out patients", path_diagram(views, edges)),
+            Figure("The path model in held-out samples", path_diagram(views, edges)),
             Figure("Which DLVs hold up", by_dlv),
             Table(holding),
             Table(by_edge, "Each edge", folded=True),
@@ -62,18 +78,18 @@ def answer(views: Sequence[str], summary: Mapping[str, pd.DataFrame]) -> Section
 
 
 def untested(views: Sequence[str], training: Mapping[str, Any]) -> Section:
-    """For a run with too few test patients. `training` is that part of metrics.json."""
+    """For a run with too few test samples. `training` is that part of metrics.json."""
     rows = [(*edge["views"], np.mean(edge["redundancy_free"])) for edge in training["edges"]]
     edges = pd.DataFrame(rows, columns=["a", "b", "r"]).assign(low=np.nan, high=np.nan)
     return Section(
         "The answer",
-        "Too few patients were held out to test this model. Its mean correlation in training "
-        f"patients is {number(training['score'], 3)}, which is optimistic.",
-        "A flexible model can make any views agree in the patients that it was fitted on. Set "
+        "Too few samples were held out to test this model. Its mean correlation in training "
+        f"samples is {number(training['score'], 3)}, which is optimistic.",
+        "A flexible model can make any views agree in the samples that it was fitted on. Set "
         "split.test or cross_validation to learn how well they really agree.",
         [
             Figure(
-                "The path model in training patients",
+                "The path model in training samples",
                 path_diagram(views, edges.assign(linear=np.nan)),
             )
         ],
@@ -90,7 +106,7 @@ def chords(views: Sequence[str], correlations: pd.DataFrame) -> Section:
         "Each DLV's links",
         "",
         "A ribbon joins two linked views, and its width is their correlation on that DLV in "
-        "held-out patients. A grey ribbon's interval reaches zero.",
+        "held-out samples. A grey ribbon's interval reaches zero.",
         [*parts, Table({"Edge": names, **columns}, "The correlations", folded=True)],
         files=["summary/correlations.csv"],
     )
@@ -104,11 +120,17 @@ def cross_validation(summary: Mapping[str, Any]) -> Section:
     for n in range(min(len(edges[0]["mean"]), MOST_DLVS_SHOWN) if edges else 0):
         columns[f"DLV {n + 1}"] = [interval(e["mean"][n], e["low"][n], e["high"][n]) for e in edges]
     repeated = f", repeated {summary['repeats']} times" if summary["repeats"] > 1 else ""
+    matched = ""
+    if "bits" in summary:
+        matched = (
+            f" Within a fold, the views share {number(summary['bits'])} bits, with a FOSCTTM of "
+            f"{number(summary['foscttm'], 4)}."
+        )
     return Section(
         "Cross-validation",
         f"Over {summary['folds']} folds{repeated}, the mean held-out correlation is "
-        f"{interval(score['mean'], score['low'], score['high'], 3)}.",
-        "The whole pipeline is refitted for each fold, so every patient is tested once in each "
+        f"{interval(score['mean'], score['low'], score['high'], 3)}.{matched}",
+        "The whole pipeline is refitted for each fold, so every sample is tested once in each "
         "repeat, and the result does not rest on one split.",
         [Table(columns)],
         files=["cross_validation/summary.json"],
@@ -120,12 +142,17 @@ def _edge_names(edges: pd.DataFrame) -> pd.Series:
 
 
 def _against_linear(overall: pd.Series) -> str:
-    verdict = "the deep model is not clearly better or worse"
-    if overall["gain_low"] > 0 or overall["gain_high"] < 0:
-        verdict = f"the deep model does {'better' if overall['gain'] > 0 else 'worse'}"
-    gain = interval(overall.gain, overall.gain_low, overall.gain_high, 3)
-    linear = number(overall["linear"], 3)
-    return f"A linear model reaches {linear}: {verdict}, with a difference of {gain}."
+    gain, low, high = overall[["bits_gain", "bits_gain_low", "bits_gain_high"]]
+    if max(abs(low), abs(high)) < _SAME_MODEL:
+        return "The model is the linear baseline itself."
+    verdict = "is not clearly better or worse"
+    if low > 0 or high < 0:
+        verdict = f"does {'better' if gain > 0 else 'worse'}"
+    return (
+        f"A linear model has a correlation of {number(overall.linear, 3)} and "
+        f"{number(overall.linear_bits)} bits: the deep model {verdict}, with a difference of "
+        f"{interval(gain, low, high)} bits."
+    )
 
 
 def _holding_up(dlvs: pd.Series, verdicts: np.ndarray) -> str:
@@ -133,11 +160,15 @@ def _holding_up(dlvs: pd.Series, verdicts: np.ndarray) -> str:
         return "No DLV holds up out of sample."
     if (verdicts == _EVERY).all():
         return "Every DLV holds up on every edge."
-    outcomes = {_EVERY: "on every edge", _SOME: "on only some edges", _NONE: "out of sample"}
+    outcomes = {
+        _EVERY: ("holds up on every edge", "hold up on every edge"),
+        _SOME: ("holds up, but not on every edge", "hold up, but not on every edge"),
+        _COPY: ("is mostly a function of earlier DLVs", "are mostly functions of earlier DLVs"),
+        _NONE: ("does not hold up out of sample", "do not hold up out of sample"),
+    }
     clauses = []
-    for verdict, where in outcomes.items():
+    for verdict, phrases in outcomes.items():
         if names := [dlv.removeprefix("dlv") for dlv in dlvs[verdicts == verdict]]:
-            verbs = ("does not hold", "do not hold") if verdict == _NONE else ("holds", "hold")
             many = len(names) > 1
-            clauses.append(f"DLV{'s' * many} {listing(names)} {verbs[many]} up {where}")
+            clauses.append(f"DLV{'s' * many} {listing(names, 12)} {phrases[many]}")
     return "; ".join(clauses) + "."

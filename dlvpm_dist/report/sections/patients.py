@@ -1,4 +1,4 @@
-"""Patients in the space of the DLVs, and what is left there of the confounds."""
+"""Samples in the space of the DLVs, and what is left there of the confounds."""
 
 import pandas as pd
 
@@ -37,12 +37,12 @@ def scatter_plots(dlvs: pd.DataFrame, labels: pd.DataFrame, who: str) -> Section
             parts.append(Figure(" and ".join(titles) + by, plot, patient_level=True))
         if not pairs:
             rank = dlvs["dlv1"].rank(pct=True)
-            plot = charts.scatter(dlvs["dlv1"], rank, "DLV 1", "Share of patients below", groups)
+            plot = charts.scatter(dlvs["dlv1"], rank, "DLV 1", "Share of samples below", groups)
             parts.append(Figure(f"DLV 1{by}", plot, patient_level=True))
     return Section(
-        "Patients",
+        "Samples",
         "",
-        f"Each dot is one of {len(dlvs):,} {who} patients, placed by the mean of their views' "
+        f"Each dot is one of {len(dlvs):,} {who} samples, placed by the mean of their views' "
         "DLVs. The model never saw the labels, so any grouping by colour comes from the data. A "
         "DLV's sign is arbitrary.",
         parts,
@@ -74,8 +74,8 @@ def leakage(table: pd.DataFrame) -> Section:
     return Section(
         "Confound leakage",
         finding,
-        "Confounds are removed with effects estimated in training patients. Each cell is the "
-        "share of a DLV's variance that one still explains in held-out patients, beyond chance. "
+        "Confounds are removed with effects estimated in training samples. Each cell is the "
+        "share of a DLV's variance that one still explains in held-out samples, beyond chance. "
         f"A star marks p < {_LEVEL} after Bonferroni's correction.",
         parts,
         files=["summary/leakage.csv"],

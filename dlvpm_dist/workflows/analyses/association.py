@@ -62,7 +62,7 @@ def show(tables: Tables) -> Section:
             "Kind": best["kind"],
             "View": best["view"],
             "DLV": best["dlv"].map(dlv_title),
-            "Patients": best["patients"],
+            "Samples": best["patients"],
             "r": numbers(best["r"]),
             "FDR": p_values(best["fdr"]),
         }

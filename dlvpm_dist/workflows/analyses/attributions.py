@@ -1,4 +1,4 @@
-"""Attributions: the features that move each patient's DLVs."""
+"""Attributions: the features that move each sample's DLVs."""
 
 from functools import partial
 
@@ -7,6 +7,7 @@ import pandas as pd
 from dlvpm_dist.analysis.attribution import integrated_gradients, top_attributions
 from dlvpm_dist.bundle import Bundle
 from dlvpm_dist.config.analyses import Attributions
+from dlvpm_dist.data.sparse_view import column_means
 from dlvpm_dist.errors import UserError, some
 from dlvpm_dist.report import charts
 from dlvpm_dist.report.parts import MOST_DLVS_SHOWN, Figure, Section
@@ -22,8 +23,8 @@ def check(run: FinishedRun, settings: Attributions) -> None:
     cohort = run.cohort
     if unknown := sorted(set(settings.samples).difference(cohort.patients)):
         raise UserError(f"The cohort lacks {some(unknown)}. It has {some(cohort.patients)}.")
-    if not settings.samples and cohort.layout.n_training == cohort.layout.n_patients:
-        raise UserError("No patient is held out, so name the patients to explain as `samples`.")
+    if not settings.samples and not cohort.layout.test:
+        raise UserError("No sample is held out, so name the samples to explain as `samples`.")
 
 
 def analyze(run: FinishedRun, settings: Attributions) -> Tables:
@@ -33,7 +34,7 @@ def analyze(run: FinishedRun, settings: Attributions) -> Tables:
     tops, means = [], []
     for view in settings.views or run.omics_views:
         number, features = bundle.view_number(view), run.features(view, patients)
-        average = sample.views[number][sample.present[:, number]].mean(axis=0)
+        average = column_means(sample.views[number][sample.present[:, number]])
         total = 0
         for start in range(0, len(features), _PATIENTS_AT_ONCE):
             inputs = features.iloc[start : start + _PATIENTS_AT_ONCE]
@@ -65,12 +66,12 @@ def show(tables: Tables) -> Section:
         few = bool(page["patients"].min() < 10)
         figures.append(Figure(f"{view}: the most used features · DLV", plot, patient_level=few))
         leaders.append(f"{page['feature'].iloc[0]} in {view}")
-    explained = counted(tables["attributions"]["sample"].nunique(), "patient")
+    explained = counted(tables["attributions"]["sample"].nunique(), "sample")
     return Section(
         "Attributions",
         f"Over {explained}, the features that move DLV 1 most are {listing(leaders)}.",
-        "Integrated gradients share out the difference between a patient's DLV and that of the "
-        "average training patient. This describes the model, not the biology: correlated features "
-        "split their credit. The first file has each patient's own leading features.",
+        "Integrated gradients share out the difference between a sample's DLV and that of the "
+        "average training sample. This describes the model, not the biology: correlated features "
+        "split their credit. The first file has each sample's own leading features.",
         figures,
     )

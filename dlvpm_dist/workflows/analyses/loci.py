@@ -34,7 +34,7 @@ def analyze(run: FinishedRun, settings: Loci) -> Tables:
         families = {LINKED: neighbours(view, run.edges)} | {v: [v] for v in alone if v != view}
         for family, against in families.items():
             tasks[view, family] = partial(test, features, scores, against, confounds)
-    pages = dict(zip(tasks, run.runner(list(tasks.values())), strict=True))
+    pages = dict(zip(tasks, run.compute.map(list(tasks.values())), strict=True))
     table = pd.concat(pages, names=["view", "against", None]).reset_index(["view", "against"])
     columns = sorted(table.columns, key=lambda column: column.startswith("r_"))
     return {"loci": table[columns].reset_index(drop=True)}
@@ -75,7 +75,7 @@ def show(tables: Tables) -> Section:
         "Loci",
         f"Significant for some DLV, allowing for all that were tried: {listing(found)}.",
         "The statistic is the harmonic mean of a feature's correlations with a DLV in the other "
-        "views, so it is large only if all of them are. p-values come from permuting patients, "
+        "views, so it is large only if all of them are. p-values come from permuting samples, "
         "and control the chance of any false finding among a view's features. Grey bars are not "
         "significant.",
         [Table(overview, f"Significant features (adjusted p < {_LEVEL})"), *figures, *lists],

@@ -1,4 +1,4 @@
-"""Probes: patients' labels from each view alone, and from comparators' scores."""
+"""Probes: samples' labels from each view alone, and from comparators' scores."""
 
 import pandas as pd
 
@@ -76,7 +76,7 @@ def show(tables: Tables) -> Section:
     return Section(
         "Probes",
         " ".join(findings),
-        "One linear layer is fitted on other patients and tested on these. Balanced accuracy is "
+        "One linear layer is fitted on other samples and tested on these. Balanced accuracy is "
         "the mean, over classes, of the share predicted rightly; the dashed line is chance.",
         [*parts, Table(columns, "Accuracy, AUC and classes", folded=True)],
     )

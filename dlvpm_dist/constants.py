@@ -1,0 +1,80 @@
+"""The method's tuned constants. `benchmarks/ablation.py` measures what each is worth."""
+
+# ---- Counts
+
+SHARED_DEPTH = 0.25
+"""The correlation with which a linked view must predict technical depth for it to be removed.
+Below this it cannot make a DLV, and removing it would only take some biology with it."""
+
+# ---- The closed form
+
+PENALTIES = (0.001, 0.003, 0.01, 0.03, 0.06, 0.1, 0.2, 0.3, 0.5, 1, 2, 4, 10, 30)
+"""Ridge penalties to choose from, relative to a row's mean squared length, so free of units."""
+FIRST_PENALTY = 0.5
+"""Holds until the neighbours' scores are good enough to choose by."""
+MOST_SOLVED_EXACTLY = 2000
+"""Training samples. The exact solution costs their cube, and sums over a sketch do not."""
+SHARE_OF_OWN_FIT = 0.15
+"""Pure leave-one-out scores oppose their target wherever there is no signal, and in a small
+cohort such a direction can outgrow a weak factor. This much of the plain fit offsets that."""
+SAMPLES_FOR_LOW_PENALTY = 50
+"""With about this few, only a gain of a standard error justifies a lower penalty."""
+SAMPLES_FOR_FEATURE_WEIGHTS = 300
+"""With fewer, a feature's correlation is mostly chance, so the weights fade towards equal."""
+
+# ---- The sketch of each view
+
+WIDEST_KEPT_WHOLE = 512
+"""Features. Up to here every component is kept, as the weak ones still tell samples apart."""
+COMPONENTS = 128
+"""Principal components of a wider view."""
+TARGETS = 16
+"""The linked views' leading components, which a wide view's supervised directions follow. These
+find what its own components miss, as in ATAC or mutations."""
+POWER_PASSES = 2
+"""Passes of subspace iteration for the components."""
+FOLDS = 5
+"""For cross-fitting the supervised directions, and for choosing penalties from sums."""
+
+# ---- The network
+
+WIDTH = 256
+"""Units in each of the two hidden layers."""
+RATE_FACTOR = 10
+"""The network is small and its inputs are standardised, so it takes this multiple of the rate."""
+NOISE_PER_ROOT_RATIO, NOISE_RANGE = 5.0, (0.8, 1.3)
+"""Input noise, in SDs of a component that holds only noise, is the first times
+sqrt(inputs / samples), within the range. It stops the network from telling training samples apart
+by such components. Below the range, even a large cohort's factors come out twisted together."""
+SAMPLES_FOR_UNIT_DECAY, MOST_DECAY = 3000, 2.0
+"""Weight decay is the first over the samples, up to the second, so it fades as data grow."""
+STORED_WEIGHT_SIZE = 3.0
+"""A wide layer that starts from a fit stores its weights at this size, so that Adam's steps of
+about the learning rate move them gently."""
+SHARPNESS, DLVS_AT_FULL_SHARPNESS = 0.6, 10
+"""The contrastive kernel is exp(-sharpness * distance^2 / 2). A blunter one pays for copies of a
+factor, and a sharper one for memorising. Distances spread as the root of the DLVs."""
+RIVALS = 256
+"""The samples among which each one seeks its match in training. The cost goes as the square."""
+BATCH_SIZE, LARGE_BATCH_SIZE, SAMPLES_FOR_LARGE_BATCH = 256, 512, 100_000
+"""A larger batch gains nothing but fewer exchanges between workers."""
+STEPS_FROM_CLOSED_FORM, STEPS_FROM_RANDOM = 1500, 4000
+"""The default length of training."""
+EPOCH_RANGE, SAMPLES_FOR_AN_EPOCH = (6, 200), 4
+"""Its bounds. A network that starts at the closed form also gets no more than an epoch for every
+few training samples, since in a small cohort validation can seldom show that it gains."""
+
+# ---- Selection
+
+BLENDS = (0.5, 0.75, 1.0)
+"""The network's shares to try. Its errors and its start's differ, so a mix often beats both."""
+STANDARD_ERRORS_TO_WIN, BITS_TO_WIN = 2.0, 0.03
+"""The network replaces its start only if it gains the sum of these in validation. One that merely
+ties has spent its spare DLVs on copies."""
+
+# ---- Copies of a factor
+
+LEAST_NEW_SHARE = 0.25
+"""Of a DLV's correlation, for it to count as new. No regression explains a copy entirely."""
+SAMPLES_FOR_ORDER, LANDMARKS = 3000, 100
+"""For the regression that puts new DLVs first. It runs at every check, so it is kept small."""

@@ -1,0 +1,137 @@
+"""Fitting one view's preprocessing to the samples that no selection will be judged on."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from dlvpm_dist.config.cohort import Preprocessing
+from dlvpm_dist.data.blocks import Block
+from dlvpm_dist.data.counts import DepthScaling, are_counts, may_be_counts
+from dlvpm_dist.data.feature_summary import FeatureSummary
+from dlvpm_dist.data.matrix import Matrix
+from dlvpm_dist.data.pieces import PlacedView, Recipe, Runner
+from dlvpm_dist.data.preprocessing import choose_features, fit_preprocessor
+from dlvpm_dist.data.sparse_view import ViewValues
+from dlvpm_dist.errors import UserError
+
+MOST_FEATURES = 500_000
+# A stored cell takes twice the memory of a dense one, and about twice the time in a product.
+_DENSEST_SPARSE = 0.25
+
+
+@dataclass
+class FittedView:
+    view: PlacedView
+    recipe: Recipe
+    sample: ViewValues
+    """The prepared rows of the cohort's sample."""
+    nonzero_share: float
+    notes: list[str]
+
+    def keep(self, kept: np.ndarray) -> None:
+        """Narrow the view to some of its features."""
+        narrowed = self.recipe.preprocessor.narrowed(kept)
+        self.recipe = Recipe(self.recipe.columns[kept], narrowed, self.recipe.sparse)
+        self.sample = self.sample.take(kept, axis=1)
+        self.notes.append(f"Kept the {len(kept):,} features that best follow the linked views")
+
+    @property
+    def row_bytes(self) -> float:
+        return len(self.recipe.columns) * (8 * self.nonzero_share if self.recipe.sparse else 4)
+
+    def everyone(self, n_rows: int, sampled: np.ndarray) -> ViewValues:
+        """The prepared rows of the whole cohort. `sampled` lists the places of its sample."""
+        builder = self.recipe.builder(n_rows)
+        builder.put(sampled, self.sample)
+        self.view.where(lambda places: ~np.isin(places, sampled)).prepare_into(builder, self.recipe)
+        return builder.build()
+
+
+def fit_view(
+    name: str,
+    matrix: Matrix,
+    options: Preprocessing,
+    samples: pd.Index,
+    n_fitted: int,
+    sampled: np.ndarray,
+    runner: Runner,
+) -> FittedView:
+    """Learn from the first `n_fitted` of `samples`, and prepare those at the places `sampled`."""
+    fitted = PlacedView.of(matrix, samples[:n_fitted], runner)
+    summary = fitted.summary(log=False)
+    depth, notes = _depth_scaling(name, matrix, options, fitted, summary)
+    if depth:
+        matrix = depth.applied_to(matrix)
+        fitted = PlacedView.of(matrix, samples[:n_fitted], runner)
+    log = options.log or depth is not None
+    summary = fitted.summary(log) if log else summary
+    columns = _columns(matrix, summary, options, notes)
+    summary = summary[columns]
+
+    view = PlacedView.of(matrix, samples, runner)
+    in_sample = view.where(lambda places: np.isin(places, sampled))
+    raw: Block = in_sample.values(columns)
+    transform = options.transform or ("pareto" if depth else "rank_normal")
+    names, to_fit = [matrix.features[i] for i in columns], raw[in_sample.places < n_fitted]
+    preprocessor = replace(fit_preprocessor(names, summary, to_fit, log, transform), depth=depth)
+    del to_fit
+
+    n_cells = len(fitted.places) * len(columns)
+    gaps = n_cells - int(summary.count.sum())
+    nonzero_share = (int(summary.nonzero.sum()) + gaps) / n_cells
+    recipe = Recipe(columns, preprocessor, sparse=nonzero_share <= _DENSEST_SPARSE)
+    builder = recipe.builder(len(sampled))
+    builder.put(np.searchsorted(sampled, in_sample.places), recipe(raw))
+
+    if gaps:
+        notes.append(f"Set missing cells ({gaps / n_cells:.2%} in training) to the mean")
+    steps = ("log2(x + 1), then " if log else "") + transform
+    held = f"; held sparse ({nonzero_share:.1%} nonzero)" if recipe.sparse else ""
+    shape = f"{len(view.places):,} samples x {len(columns):,} features"
+    notes.append(f"{shape}; transform: {steps}{held}")
+    return FittedView(view, recipe, builder.build(), nonzero_share, notes)
+
+
+def _depth_scaling(
+    name: str, matrix: Matrix, options: Preprocessing, fitted: PlacedView, summary: FeatureSummary
+) -> tuple[DepthScaling | None, list[str]]:
+    """The scaling of a view of counts, and what to tell the user of the decision."""
+    if options.counts and summary.low.min() < 0:
+        raise UserError(
+            f"`counts: true`, but there are values down to {summary.low.min():g}. If they are "
+            "normalised already, remove the key."
+        )
+    is_open = options.counts is None and options.transform != "none" and not matrix.absent_is_zero
+    if not (options.counts or (is_open and may_be_counts(name, matrix.features, summary))):
+        return None, []
+    totals = fitted.totals()
+    if not totals.depth.any():
+        return None, []
+    if is_open and not are_counts(matrix.features, totals):
+        return None, ["Not taken as sequencing counts. If they are, set `counts: true`"]
+    depth = DepthScaling.fit(matrix.features, summary, totals)
+    low, high = np.quantile(totals.depth, [0.05, 0.95])
+    note = (
+        f"{'Recognised as counts' if is_open else 'Counts'}, mostly {low:,.0f} to {high:,.0f} a "
+        f"sample: each is scaled to the median depth of {depth.depth:,.0f}"
+    )
+    return depth, [note + (". If they are not counts, set `counts: false`" if is_open else "")]
+
+
+def _columns(
+    matrix: Matrix, summary: FeatureSummary, options: Preprocessing, notes: list[str]
+) -> np.ndarray:
+    columns = choose_features(matrix.features, summary, options.top_variance)
+    if not len(columns):
+        raise UserError("no feature varies between the training samples.")
+    if len(columns) > MOST_FEATURES:
+        raise UserError(
+            f"{len(columns):,} features exceed the limit of {MOST_FEATURES:,}. Set top_variance."
+        )
+    varying = int((summary.high > summary.low).sum())
+    if constant := len(matrix.features) - varying:
+        notes.append(f"Dropped {constant:,} features that do not vary in training samples")
+    if len(columns) < varying:
+        notes.append(f"Kept the {len(columns):,} most variable of {varying:,} features")
+    return columns

@@ -1,0 +1,114 @@
+"""Ridge path CCA from sums of products alone: the closed form of a large cohort.
+
+As in `path_ridge`, each view in turn is regressed on its neighbours' scores. The problem is solved
+for all samples and, side by side, without each fold, on which each view's penalty is then chosen.
+"""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
+import torch
+from torch import Tensor
+
+from dlvpm_dist import constants
+from dlvpm_dist.maths.orthogonalization import gram_schmidt
+from dlvpm_dist.maths.path_ridge import RankError
+
+_SWEEPS = 80
+_SWEEPS_THAT_CHOOSE = (4, 12, 30)
+# Below this share of the largest variance, a direction is rounding error in float32 sums.
+NEGLIGIBLE_VARIANCE = 1e-6
+
+
+def column_spans(widths: Sequence[int]) -> list[slice]:
+    """Where each view's columns lie, with all views side by side."""
+    return [slice(*ends) for ends in pairwise(accumulate(widths, initial=0))]
+
+
+def gram_ridge(
+    fold_grams: Tensor,
+    widths: Sequence[int],
+    counts: Sequence[float],
+    units: Sequence[float],
+    paths: Tensor,
+    n_dlvs: int,
+    penalty: float | None = None,
+) -> list[tuple[Tensor, float]]:
+    """Each view's weights [columns, dlvs], which give unit variance, and its penalty.
+
+    fold_grams [folds, columns, columns] are of all views' centred columns, with zeros where a view
+    is absent. For each view, `counts` has its samples and `units` their mean squared length.
+    """
+    solver = _Solver(fold_grams, column_spans(widths), counts, units, paths, n_dlvs)
+    penalties = [constants.FIRST_PENALTY if penalty is None else penalty] * len(widths)
+    # The best-linked view goes last, so that it ends fitted to all the others.
+    order = paths.sum(1).argsort(stable=True).tolist()
+    for sweep in range(_SWEEPS):
+        for view in order:
+            if penalty is None and sweep in _SWEEPS_THAT_CHOOSE:
+                penalties[view] = solver.best_penalty(view)
+            solver.refit(view, penalties[view])
+    return list(zip(solver.solution(), penalties, strict=True))
+
+
+class _Solver:
+    """Tensors lead with the folds left out, and then one more entry for all samples."""
+
+    def __init__(
+        self,
+        fold_grams: Tensor,
+        spans: list[slice],
+        counts: Sequence[float],
+        units: Sequence[float],
+        paths: Tensor,
+        n_dlvs: int,
+    ) -> None:
+        self.folds, self.spans, self.counts, self.units = fold_grams, spans, counts, units
+        total = fold_grams.sum(0, keepdim=True)
+        self.grams = torch.cat([total - fold_grams, total])
+        self.spectra = [torch.linalg.eigh(self.grams[:, span, span]) for span in spans]
+        for view, (squares, _) in enumerate(self.spectra):
+            if (rank := int((squares[-1] > NEGLIGIBLE_VARIANCE * squares[-1, -1]).sum())) < n_dlvs:
+                raise RankError(view, rank)
+        widths = torch.tensor([span.stop - span.start for span in spans], device=paths.device)
+        self.links = paths.repeat_interleave(widths, dim=1)[..., None]  # [views, columns, 1]
+        start = torch.randn(total.shape[1], n_dlvs, generator=torch.Generator().manual_seed(0))
+        self.weights = start.to(total).repeat(len(self.grams), 1, 1)
+
+    def refit(self, view: int, penalty: float) -> None:
+        self.weights[:, self.spans[view]] = self._regressions(view, [penalty])[0]
+
+    def best_penalty(self, view: int) -> float:
+        """The one whose scores follow the neighbours' most closely in the folds left out."""
+        span, target = self.spans[view], (self.links[view] * self.weights)[:-1]
+        weights = self._regressions(view, constants.PENALTIES)[:, :-1]
+        covariance = (weights * (self.folds[:, span] @ target)).sum((1, 2))
+        variance = (weights * (self.folds[:, span, span] @ weights)).sum((1, 2))
+        of_target = (target * (self.folds @ target)).sum((0, 1))
+        correlations = (covariance * (variance * of_target).rsqrt()).nan_to_num(0, 0, 0)
+        return constants.PENALTIES[int(correlations.mean(1).argmax())]
+
+    def solution(self) -> list[Tensor]:
+        """The DLVs that agree best come first, each with its largest weight positive."""
+        weights, gram = self.weights[-1], self.grams[-1]
+        agreement = torch.stack(
+            [
+                (weights[span] * (gram[span] @ (links * weights))).sum(0)
+                for span, links in zip(self.spans, self.links, strict=True)
+            ]
+        ).sum(0)
+        weights = weights[:, agreement.argsort(descending=True)]
+        weights = weights * weights.gather(0, weights.abs().argmax(0, keepdim=True)).sign()
+        return [weights[span] for span in self.spans]
+
+    def _regressions(self, view: int, penalties: Sequence[float]) -> Tensor:
+        """[penalties, fits, columns, dlvs], with uncorrelated scores of unit variance."""
+        (squares, axes), span = self.spectra[view], self.spans[view]
+        squares = squares.clamp(min=0)[..., None]
+        products = axes.mT @ (self.grams[:, span] @ (self.links[view] * self.weights))
+        ridges = squares.new_tensor(penalties)[:, None, None, None] * self.units[view]
+        is_real = squares > NEGLIGIBLE_VARIANCE * squares[:, -1:]
+        fits = torch.where(is_real, products / (squares + ridges), 0)
+        whitener = gram_schmidt(fits.mT @ (squares * fits) / self.counts[view])
+        # A fold may hold all the samples of a rare view, and must then have no say.
+        return (axes @ fits @ whitener).nan_to_num(0, 0, 0)

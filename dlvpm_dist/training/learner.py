@@ -1,0 +1,127 @@
+"""A path model on the rows that it learns from, from its start to its calibration."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dlvpm_dist import constants
+from dlvpm_dist.maths.copies import newest_first
+from dlvpm_dist.maths.path_ridge import LinearStart
+from dlvpm_dist.models.batch import Batch
+from dlvpm_dist.models.encoders.default import DefaultEncoder
+from dlvpm_dist.models.path_model import PathModel
+from dlvpm_dist.models.sketch import Sketch
+from dlvpm_dist.training.feed import Feed
+from dlvpm_dist.training.passes import encoded, pooled_grams, pooled_scores
+from dlvpm_dist.training.plan import Plan
+from dlvpm_dist.training.sketching import Sketches, fold_of
+
+
+class Learner:
+    """Selection has one on the inner samples, and the final fit has one on all training samples.
+
+    It begins as the closed form. `add_networks` readies it for training.
+    """
+
+    def __init__(self, plan: Plan, feed: Feed, rows: range) -> None:
+        self.plan, self.raw, self.rows = plan, feed, rows
+        self.model = plan.model(feed.reducer).to(feed.device).eval()
+        self._sketches: Sketches | None = None
+        self.starts: list[LinearStart] | None = None
+        if plan.uses_closed_form:
+            exact = plan.exact_starts.get(rows)
+            self.starts = exact or plan.closed_form.solved_from(self._sketched())
+            self.model.start_at(self.starts)
+
+    def add_networks(self) -> Feed:
+        """Give the default encoders their sketches. Returns the training samples as the trained
+        layers read them."""
+        sketched = self.model.default_encoders
+        if not sketched:
+            return self.raw
+        sketches, self._sketches = self._sketched().views, None
+        for view, encoder in sketched.items():
+            encoder.read(sketches[view])
+        linear_maps = {view: e.linear.weight.detach().T.clone() for view, e in sketched.items()}
+        change = partial(self._inputs, sketches, linear_maps)
+        row_bytes = 4 * sum(view.shape[1] for view in change(0, self.raw.empty()).views)
+        return self.raw.mapped(change, self.raw.layout.training, row_bytes)
+
+    def outputs(self, rows: range) -> list[Batch]:
+        """Encoded from the features, just as a saved model would."""
+        model = self.model.eval()
+        return encoded(lambda batch: model.outputs(model.inputs(batch)), self.raw, rows)
+
+    def unmixed(self, inputs: Feed, rows: range) -> list[Batch]:
+        return encoded(self.model.eval().unmixed, inputs, rows)
+
+    def calibrate(self, unmixed: list[Batch], blend: float) -> None:
+        """Blend each network with its start, and order the DLVs, on the rows learnt from."""
+        model, head = self.model, self.model.head
+        model.blend(blend, pooled_grams(model, unmixed))
+        outputs = _mixed(model, unmixed)
+        head.calibrate(grams := pooled_grams(model, outputs))
+        if model.architecture.objective == "contrastive":
+            some = self.rows[: constants.SAMPLES_FOR_ORDER]
+            chunks = [batch.take((batch.places < some.stop).nonzero()[:, 0]) for batch in outputs]
+            rotation = newest_first(
+                pooled_scores(model, chunks, some),
+                model.architecture.numbered_edges,
+                head.agreement(grams).nan_to_num().cpu().numpy(),
+            )
+            head.rotate(torch.as_tensor(rotation, device=self.raw.device))
+
+    def scores_at_start(self, rows: range) -> np.ndarray:
+        """[views, rows, dlvs], by the closed form."""
+        with self._looking():
+            self.model.head.adopt(pooled_grams(self.model, self.outputs(self.rows)))
+            return pooled_scores(self.model, self.outputs(rows), rows)
+
+    def scores_by_blend(
+        self, inputs: Feed, rows: range, blends: Sequence[float]
+    ) -> list[np.ndarray]:
+        """[views, rows, dlvs] for each blend, as if training ended here."""
+        fitted, scores = self.unmixed(inputs, self.rows), []
+        unmixed = fitted if rows == self.rows else self.unmixed(inputs, rows)
+        with self._looking():
+            for blend in blends:
+                self.calibrate(fitted, blend)
+                scores.append(pooled_scores(self.model, _mixed(self.model, unmixed), rows))
+        return scores
+
+    @contextmanager
+    def _looking(self) -> Iterator[None]:
+        """Scoring replaces the running moments, which must not change how training goes on."""
+        running = self.model.head.running
+        saved = {name: value.clone() for name, value in running.state_dict().items()}
+        yield
+        running.load_state_dict(saved)
+
+    def _sketched(self) -> Sketches:
+        self._sketches = self._sketches or self.plan.closed_form.sketches(self.raw, self.rows)
+        return self._sketches
+
+    @torch.no_grad()
+    def _inputs(
+        self, sketches: list[Sketch], linear_maps: dict[int, Tensor], shard: int, batch: Batch
+    ) -> Batch:
+        """Rows that were learnt from are cross-fitted, so that they look as new rows will."""
+        inputs = self.model.inputs(batch)
+        if self.raw.layout.rows_of(shard).start not in self.rows:
+            return inputs
+        for view, linear_map in linear_maps.items():
+            encoder, values = self.model.encoders[view], inputs.views[view]
+            assert isinstance(encoder, DefaultEncoder) and isinstance(values, Tensor)
+            start, sketch = values[:, : encoder.n_dlvs], encoder.sketch_in(values)
+            if cross_fit := sketches[view].cross_fit:
+                cross_fit.apply(sketch, batch.views[view], batch.confounds, fold_of(shard))
+            start.copy_(sketch @ linear_map)
+        return inputs
+
+
+def _mixed(model: PathModel, unmixed: list[Batch]) -> list[Batch]:
+    return [batch._replace(views=[*model.mixed(batch.stacked)]) for batch in unmixed]
