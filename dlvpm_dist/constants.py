@@ -26,9 +26,9 @@ SAMPLES_FOR_FEATURE_WEIGHTS = 300
 
 WIDEST_KEPT_WHOLE = 512
 """Features. Up to here every component is kept, as the weak ones still tell samples apart."""
-COMPONENTS = 128
+COMPONENTS = 96
 """Principal components of a wider view."""
-TARGETS = 16
+TARGETS = 24
 """The linked views' leading components, which a wide view's supervised directions follow. These
 find what its own components miss, as in ATAC or mutations."""
 POWER_PASSES = 2
@@ -51,9 +51,14 @@ SAMPLES_FOR_UNIT_DECAY, MOST_DECAY = 3000, 2.0
 STORED_WEIGHT_SIZE = 3.0
 """A wide layer that starts from a fit stores its weights at this size, so that Adam's steps of
 about the learning rate move them gently."""
-SHARPNESS, DLVS_AT_FULL_SHARPNESS = 0.6, 10
-"""The contrastive kernel is exp(-sharpness * distance^2 / 2). A blunter one pays for copies of a
-factor, and a sharper one for memorising. Distances spread as the root of the DLVs."""
+SAMPLES_FOR_A_COMPONENT, FEWEST_COMPONENTS_SEEN = 10, 32
+"""The hidden layers read one component for so many samples. With more they memorise."""
+SHARPNESS, DLVS_AT_FULL_SHARPNESS = 0.35, 10
+"""The contrastive kernel is exp(-distance^2 / 2), and this much of the squared distance is plain
+Euclidean. It puts even the last DLV to use. With more DLVs it falls as their root."""
+STRETCH = 1.5
+"""The rest is Mahalanobis, by the gaps between true matches, which get this much in all. With
+less, copies of a strong factor pay better than a weak factor does."""
 RIVALS = 256
 """The samples among which each one seeks its match in training. The cost goes as the square."""
 BATCH_SIZE, LARGE_BATCH_SIZE, SAMPLES_FOR_LARGE_BATCH = 256, 512, 100_000

@@ -1,6 +1,7 @@
 """Which DLVs hold up: they agree in held-out samples, and not merely as copies of earlier ones."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ import pandas as pd
 from dlvpm_dist import constants
 from dlvpm_dist.analysis.held_out import Estimate, edge_correlations
 from dlvpm_dist.config.edges import Edge
-from dlvpm_dist.maths.copies import MOST_PARENTS, predicted_from
+from dlvpm_dist.maths.copies import MOST_PARENTS, predicted_from, shared_on
 from dlvpm_dist.maths.metrics import orthonormal_columns, unit_columns
 
 LEVEL = 0.01
@@ -17,6 +18,9 @@ LEAST_CORRELATION = 0.05
 """A large test set can prove a smaller one, which a trace of a confound would also give."""
 
 _MOST_FITTED, _LANDMARKS = 4000, 300
+
+_Predictor = Callable[[int, tuple[int, ...]], np.ndarray]
+"""From a view and some of its DLVs, to their prediction of each DLV in the test samples."""
 
 
 def judge_dlvs(
@@ -33,11 +37,15 @@ def judge_dlvs(
     level = LEVEL / n_dlvs / (1 if len(edges) == 1 else 2)
     levels = np.array([level, *[level / len(edges)] * len(edges)])
     pairs = [_Pair(test, views.index(edge.a), views.index(edge.b)) for edge in edges]
-    parents: list[int] = []
-    explained, rows = np.zeros_like(test), []
+    predicted, rows = (
+        lru_cache(2 * len(edges))(
+            lambda view, parents: _predicted(training[view], test[view], parents)
+        ),
+        [],
+    )
     for dlv in range(n_dlvs):
         r = _with_mean(Estimate(agreement.value[:, dlv], agreement.influence[:, dlv]), weights)
-        parts = zip(*(pair.new_covariance(dlv, explained) for pair in pairs), strict=True)
+        parts = zip(*(pair.new_covariance(dlv, predicted) for pair in pairs), strict=True)
         new = _with_mean(Estimate(*map(np.array, parts)), weights)
         correlates = r.bounds(level=2 * levels)[0] > LEAST_CORRELATION
         is_mostly_copy = new.value < constants.LEAST_NEW_SHARE * r.value
@@ -50,9 +58,9 @@ def judge_dlvs(
                 "edges_above_zero": holds[1:].sum(),
             }
         )
-        if holds.any() and len(parents) < MOST_PARENTS and dlv + 1 < n_dlvs:
-            parents.append(dlv)
-            explained = np.stack([*map(_predicted, training, test, [parents] * len(test))])
+        for pair, is_shared in zip(pairs, shared_on(agreement.value[:, dlv]), strict=True):
+            if holds.any() and is_shared:
+                pair.parents = (*pair.parents, dlv)[:MOST_PARENTS]
     return pd.DataFrame(rows)
 
 
@@ -68,12 +76,14 @@ class _Pair:
     def __init__(self, test: np.ndarray, *views: int) -> None:
         self.views, self.both = views, ~np.isnan(test[list(views), :, 0]).any(0)
         self.scores = [orthonormal_columns(test[view, self.both]) for view in views]
+        self.parents: tuple[int, ...] = ()
+        """The earlier DLVs that hold up, and that these two views share."""
 
-    def new_covariance(self, dlv: int, explained: np.ndarray) -> tuple[float, np.ndarray]:
+    def new_covariance(self, dlv: int, predict: _Predictor) -> tuple[float, np.ndarray]:
         """What the two views share of a DLV beyond its prediction, and each sample's influence."""
         residuals = []
         for view, scores in zip(self.views, self.scores, strict=True):
-            predicted = unit_columns(explained[view, self.both, dlv, None])[:, 0]
+            predicted = unit_columns(predict(view, self.parents)[self.both, dlv, None])[:, 0]
             predicted = predicted - scores[:, :dlv] @ (predicted @ scores[:, :dlv])
             # Fitting the slope here allows for training scores on another scale, or overfitted.
             slope = predicted @ scores[:, dlv] / max(predicted @ predicted, 1e-12)
@@ -84,8 +94,10 @@ class _Pair:
         return products.sum(), influence
 
 
-def _predicted(training: np.ndarray, test: np.ndarray, parents: list[int]) -> np.ndarray:
+def _predicted(training: np.ndarray, test: np.ndarray, parents: tuple[int, ...]) -> np.ndarray:
     """Each DLV of one view's test samples from some of its DLVs."""
+    if not parents:
+        return np.zeros_like(test)
     training = training[~np.isnan(training[:, 0])][:_MOST_FITTED].astype(np.float64)
     return predicted_from(
         training[:, parents], training, np.nan_to_num(test[:, parents]), _LANDMARKS

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from dlvpm_dist import constants
 
 _FEWEST_RIVALS = 64
-_EXCLUDED = -1e4
+_EXCLUDED = -1e6
+_LEAST_GAP = 0.01
 
 
 def contrastive_loss(dlvs: Tensor, present: Tensor, first: Tensor, second: Tensor) -> Tensor:
@@ -23,15 +24,29 @@ def contrastive_loss(dlvs: Tensor, present: Tensor, first: Tensor, second: Tenso
     groups = math.ceil(n_rows / most)
     size = math.ceil(n_rows / groups)
     padding = groups * size - n_rows
-    sharpness = constants.SHARPNESS * min(1, constants.DLVS_AT_FULL_SHARPNESS / n_dlvs) ** 0.5
-    dlvs = nn.functional.pad(dlvs * sharpness**0.5, (0, 0, 0, padding))
+    dlvs = nn.functional.pad(dlvs, (0, 0, 0, padding))
     present = nn.functional.pad(present, (0, padding))
 
     seeking, sought = torch.cat([first, second]), torch.cat([second, first])
-    seekers, rivals = (dlvs.index_select(0, v).view(-1, size, n_dlvs) for v in (seeking, sought))
-    both = (present[seeking] & present[sought]).view(-1, size)
-    bias = torch.where(both, rivals.square().sum(2) / -2, _EXCLUDED)
+    seekers, rivals = dlvs.index_select(0, seeking), dlvs.index_select(0, sought)
+    both = present[seeking] & present[sought]
+    metric = _metric_root(seekers.detach() - rivals.detach(), both)
+    seekers, rivals = ((each @ metric).view(-1, size, n_dlvs) for each in (seekers, rivals))
+    bias = torch.where(both.view(-1, size), rivals.square().sum(2) / -2, _EXCLUDED)
     logits = torch.baddbmm(bias[:, None], seekers, rivals.mT)
     own = torch.arange(size, device=dlvs.device).repeat(len(logits))
     losses = nn.functional.cross_entropy(logits.flatten(0, 1), own, reduction="none")
     return (losses * both.flatten()).view(2, len(first), -1).sum((0, 2)) / n_rows
+
+
+def _metric_root(gaps: Tensor, both: Tensor) -> Tensor:
+    """For each edge, the map that stretches the directions in which true matches lie close.
+
+    Without it the network would stretch a strong factor itself, by winding it through other DLVs.
+    """
+    n_dlvs, gaps = gaps.shape[2], gaps * both[..., None]
+    identity = torch.eye(n_dlvs, dtype=gaps.dtype, device=gaps.device)
+    spread = gaps.mT @ gaps / both.sum(1).clamp(min=1)[:, None, None] + _LEAST_GAP * identity
+    stretch = min(1, constants.STRETCH / n_dlvs) * torch.linalg.inv_ex(spread).inverse
+    floor = constants.SHARPNESS * min(1, constants.DLVS_AT_FULL_SHARPNESS / n_dlvs) ** 0.5
+    return torch.linalg.cholesky_ex(stretch + floor * identity).L

@@ -5,6 +5,7 @@ copy is uncorrelated with the factor, so making DLVs orthogonal does not remove 
 """
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
@@ -32,26 +33,43 @@ def predicted_from(
     ) @ weights
 
 
+def shared_on(correlations: np.ndarray) -> np.ndarray:
+    """From [edges, ...]: the edges on which a DLV can have copies.
+
+    A factor that two views share says nothing of a third. If that one sees only the factor's size,
+    the size is a function of the factor, and yet it is new on the third view's edges.
+    """
+    return correlations >= correlations.max(0) / 2
+
+
 def newest_first(
-    scores: np.ndarray, edges: Sequence[tuple[int, int, float]], agreement: np.ndarray
-) -> np.ndarray:
-    """The rotation that makes each DLV in turn share the most beyond functions of the earlier.
+    scores: np.ndarray,
+    edges: Sequence[tuple[int, int, float]],
+    agreement: np.ndarray,
+    given: np.ndarray,
+) -> tuple[np.ndarray, int]:
+    """The rotation that makes each DLV in turn share the most beyond functions of the earlier,
+    and the number of DLVs that come before the copies.
 
     Without it, a real factor and a copy that correlate about equally come out mixed. `scores`
     [views, samples, dlvs] are of some samples, with NaN for an absent view. `agreement` is the
-    symmetric covariance between linked views in all samples, averaged over the edges.
+    symmetric covariance between linked views in all samples, averaged over the edges. `given`
+    [views, samples, any] are DLVs from elsewhere, which count as earlier.
     """
     n_dlvs, scores = len(agreement), scores.astype(np.float64)
     chosen, rest = np.zeros((n_dlvs, 0)), np.eye(n_dlvs)
-    while rest.shape[1] > 1 and chosen.shape[1] <= MOST_PARENTS:
+    n_new = n_dlvs
+    while rest.shape[1] and chosen.shape[1] + given.shape[2] <= MOST_PARENTS:
         shared = rest.T @ agreement @ rest
-        new, axes = np.linalg.eigh(shared - _explained(scores @ chosen, scores @ rest, edges))
+        earlier = np.concatenate([given, scores @ chosen], axis=2)
+        new, axes = np.linalg.eigh(shared - _explained(earlier, scores @ rest, edges))
         if new[-1] < constants.LEAST_NEW_SHARE * axes[:, -1] @ shared @ axes[:, -1]:
+            n_new = chosen.shape[1]
             break
         chosen, rest = np.column_stack([chosen, rest @ axes[:, -1]]), rest @ axes[:, :-1]
     rest = rest @ np.linalg.eigh(rest.T @ agreement @ rest)[1][:, ::-1]
     rotation = np.hstack([chosen, rest])
-    return rotation * np.sign(rotation[np.abs(rotation).argmax(0), np.arange(n_dlvs)])
+    return rotation * np.sign(rotation[np.abs(rotation).argmax(0), np.arange(n_dlvs)]), n_new
 
 
 def _explained(
@@ -61,16 +79,25 @@ def _explained(
     total, present = np.zeros((others.shape[2],) * 2), ~np.isnan(others[..., 0])
     if not parents.shape[2]:
         return total
-    residuals = others.copy()
-    for view, has in enumerate(present):
-        if has.any():
-            own = parents[view, has]
-            landmarks = min(constants.LANDMARKS, len(own) // _SAMPLES_FOR_A_LANDMARK + 1)
-            residuals[view, has] -= predicted_from(own, others[view, has], own, landmarks)
-    for a, b, weight in edges:
-        both = present[a] & present[b]
-        products = others[a, both].T @ others[b, both] - residuals[a, both].T @ residuals[b, both]
-        total += weight * (products + products.T) / 2 / max(both.sum(), 1)
+
+    @cache
+    def residuals(view: int, columns: tuple[int, ...]) -> np.ndarray:
+        own, left = parents[view, present[view]][:, columns], others[view].copy()
+        landmarks = min(constants.LANDMARKS, len(own) // _SAMPLES_FOR_A_LANDMARK + 1)
+        left[present[view]] -= predicted_from(own, left[present[view]], own, landmarks)
+        return left
+
+    pairs = [
+        (a, b, both, max(both.sum(), 1)) for a, b, _ in edges for both in [present[a] & present[b]]
+    ]
+    correlations = np.array(
+        [(parents[a, both] * parents[b, both]).sum(0) / n for a, b, both, n in pairs]
+    )
+    for (a, b, both, n), shared, edge in zip(pairs, shared_on(correlations), edges, strict=True):
+        if both.any() and (columns := tuple(np.flatnonzero(shared).tolist())):
+            left = residuals(a, columns)[both].T @ residuals(b, columns)[both]
+            products = others[a, both].T @ others[b, both] - left
+            total += edge[2] * (products + products.T) / 2 / n
     return total / sum(weight for *_, weight in edges)
 
 

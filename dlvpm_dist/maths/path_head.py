@@ -97,13 +97,22 @@ class PathHead(nn.Module):
         self.projection.copy_(self._exact_projection(self.running.covariance))
 
     @torch.no_grad()
-    def restandardize(self, grams: Tensor) -> None:
-        """Score with these exact moments, and keep each DLV's direction as far as they allow."""
-        directions = self.projection[:, self.n_confounds :].clone()
+    def adopt_in_order(self, grams: Tensor, directions: Tensor | None = None) -> None:
+        """Score with these exact moments, so that no DLV depends on a later one.
+
+        `directions` [views, dlvs, dlvs] gives each DLV in terms of the outputs, if it is not
+        simply one of them.
+        """
         self.adopt(grams)
         covariance = self.running.covariance
-        kept = residualizer(covariance, self.n_confounds) @ directions
+        kept = residualizer(covariance, self.n_confounds)
+        kept = kept if directions is None else kept @ directions
         self.projection.copy_(kept @ gram_schmidt(kept.mT @ covariance @ kept))
+
+    @property
+    def directions(self) -> Tensor:
+        """[views, dlvs, dlvs]: each DLV in terms of the outputs."""
+        return self.projection[:, self.n_confounds :].clone()
 
     def residual_covariances(self, grams: Tensor) -> Tensor:
         """[views, outputs, outputs], once the confounds are removed."""

@@ -95,6 +95,17 @@ class PathModel(Objective):
         for encoder, whitener, spread in zip(encoders.values(), whiteners, spreads, strict=True):
             encoder.mixing.copy_(torch.cat([(1 - share) / spread * left @ right, share * whitener]))
 
+    @torch.no_grad()
+    def extend_start(self, n_linear: int, n_new: int) -> None:
+        """Score with the start's first DLVs, then the first of the present ones, then the start's
+        others. The head must then adopt new moments. All the encoders must be default ones."""
+        n_dlvs, directions = self.architecture.n_dlvs, self.head.directions.float()
+        for view, encoder in self.default_encoders.items():
+            of_start = torch.eye(2 * n_dlvs, n_dlvs, device=directions.device)
+            new = encoder.mixing @ directions[view, :, :n_new]
+            columns = torch.cat([of_start[:, :n_linear], new, of_start[:, n_linear:]], dim=1)
+            encoder.mixing.copy_(columns[:, :n_dlvs])
+
     def forward(self, batch: Batch, step: int) -> Tensor:
         """The loss of the global batch, with one sum across workers. `batch` holds `inputs`."""
         outputs = self.outputs(batch, step)

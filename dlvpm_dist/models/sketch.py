@@ -64,7 +64,7 @@ class Sketch:
     cross_fit: CrossFit | None = None
     scale: float = 1
     """The SD in the sketch of independent noise with unit SD in the features."""
-    noise_floor: float = 1
-    """The median SD of the components that are too weak to make a DLV."""
+    component_sds: tuple[float, ...] = ()
+    """Falling, and without those that are zero."""
     squared_length: float = 1
     """Of a whole row on average, in the sketch's units."""

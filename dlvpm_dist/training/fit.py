@@ -81,16 +81,15 @@ class _Fitting:
             for loop, record in self._epochs(learner, inputs, "final", choice.epochs):
                 # Without validation there would be no curve but the loss.
                 if not (self.plan.validates or layout.streaming) and self._is_check(loop.epoch):
-                    (scores,) = learner.scores_by_blend(inputs, layout.training, [choice.blend])
+                    (scores,) = learner.scores_by_mix(inputs, layout.training, [choice.mix])
                     record["training"] = agreement_of(self.plan, scores).as_json()
                 self._keep(record, loop)
-            learner.calibrate(learner.unmixed(inputs, layout.training), choice.blend)
+            learner.calibrate(learner.unmixed(inputs, layout.training), choice.mix)
             del inputs
         training = learner.outputs(layout.training)
-        # Either way the order stays as it is: it was found on scores that are not overfitted.
-        (model.head.restandardize if is_trained else model.head.adopt)(
-            pooled_grams(model, training)
-        )
+        # The order stays as it is, since it was found on scores that are not overfitted.
+        directions = model.head.directions if is_trained else None
+        model.head.adopt_in_order(pooled_grams(model, training), directions)
         if collapsed := model.head.collapsed_views():
             names = some(self.plan.architecture.views[view] for view in collapsed)
             raise DivergedError(
@@ -106,10 +105,10 @@ class _Fitting:
             return
         inputs = learner.add_networks()
         if not epochs:
-            self._keep({"phase": "selection", "epoch": 0} | validator.of_best_blend(inputs))
+            self._keep({"phase": "selection", "epoch": 0} | validator.of_best_mix(inputs))
         for loop, record in self._epochs(learner, inputs, "selection", epochs):
             if plan.patience or self._is_check(loop.epoch):
-                record |= validator.of_best_blend(inputs)
+                record |= validator.of_best_mix(inputs)
             self._keep(record, loop)
             if out_of_patience(plan, self.history):
                 return

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,6 +20,15 @@ from dlvpm_dist.training.feed import Feed
 from dlvpm_dist.training.passes import encoded, pooled_grams, pooled_scores
 from dlvpm_dist.training.plan import Plan
 from dlvpm_dist.training.sketching import Sketches, fold_of
+
+
+class Mix(NamedTuple):
+    """How the trained networks and their linear starts make the delivered model."""
+
+    blend: float
+    """The networks' share. 0 is the closed form alone."""
+    linear_dlvs: int | None = None
+    """If set, the start keeps this many DLVs as they are, and the networks add only what is new."""
 
 
 class Learner:
@@ -59,47 +69,55 @@ class Learner:
     def unmixed(self, inputs: Feed, rows: range) -> list[Batch]:
         return encoded(self.model.eval().unmixed, inputs, rows)
 
-    def calibrate(self, unmixed: list[Batch], blend: float) -> None:
+    def calibrate(self, unmixed: list[Batch], mix: Mix) -> None:
         """Blend each network with its start, and order the DLVs, on the rows learnt from."""
         model, head = self.model, self.model.head
-        model.blend(blend, pooled_grams(model, unmixed))
+        model.blend(mix.blend, pooled_grams(model, unmixed))
         outputs = _mixed(model, unmixed)
         head.calibrate(grams := pooled_grams(model, outputs))
-        if model.architecture.objective == "contrastive":
-            some = self.rows[: constants.SAMPLES_FOR_ORDER]
-            chunks = [batch.take((batch.places < some.stop).nonzero()[:, 0]) for batch in outputs]
-            rotation = newest_first(
-                pooled_scores(model, chunks, some),
-                model.architecture.numbered_edges,
-                head.agreement(grams).nan_to_num().cpu().numpy(),
-            )
-            head.rotate(torch.as_tensor(rotation, device=self.raw.device))
+        if model.architecture.objective != "contrastive":
+            return
+        scores = self._first_scores(outputs)
+        given = scores[..., :0]
+        if mix.linear_dlvs:
+            starts = [b._replace(views=[*b.stacked[..., : head.n_dlvs]]) for b in unmixed]
+            with self._looking():
+                head.adopt_in_order(pooled_grams(model, starts))
+                given = self._first_scores(starts)[..., : mix.linear_dlvs]
+        agreement = head.agreement(grams).nan_to_num().cpu().numpy()
+        rotation, n_new = newest_first(scores, model.architecture.numbered_edges, agreement, given)
+        head.rotate(torch.as_tensor(rotation, device=self.raw.device))
+        if mix.linear_dlvs is not None:
+            model.extend_start(mix.linear_dlvs, n_new)
+            head.adopt_in_order(pooled_grams(model, _mixed(model, unmixed)))
 
     def scores_at_start(self, rows: range) -> np.ndarray:
         """[views, rows, dlvs], by the closed form."""
         with self._looking():
-            self.model.head.adopt(pooled_grams(self.model, self.outputs(self.rows)))
+            self.model.head.adopt_in_order(pooled_grams(self.model, self.outputs(self.rows)))
             return pooled_scores(self.model, self.outputs(rows), rows)
 
-    def scores_by_blend(
-        self, inputs: Feed, rows: range, blends: Sequence[float]
-    ) -> list[np.ndarray]:
-        """[views, rows, dlvs] for each blend, as if training ended here."""
+    def scores_by_mix(self, inputs: Feed, rows: range, mixes: Sequence[Mix]) -> list[np.ndarray]:
+        """[views, rows, dlvs] for each mix, as if training ended here."""
         fitted, scores = self.unmixed(inputs, self.rows), []
         unmixed = fitted if rows == self.rows else self.unmixed(inputs, rows)
         with self._looking():
-            for blend in blends:
-                self.calibrate(fitted, blend)
+            for mix in mixes:
+                self.calibrate(fitted, mix)
                 scores.append(pooled_scores(self.model, _mixed(self.model, unmixed), rows))
         return scores
 
+    def _first_scores(self, outputs: list[Batch]) -> np.ndarray:
+        some = self.rows[: constants.SAMPLES_FOR_ORDER]
+        chunks = [batch.take((batch.places < some.stop).nonzero()[:, 0]) for batch in outputs]
+        return pooled_scores(self.model, chunks, some)
+
     @contextmanager
     def _looking(self) -> Iterator[None]:
-        """Scoring replaces the running moments, which must not change how training goes on."""
-        running = self.model.head.running
-        saved = {name: value.clone() for name, value in running.state_dict().items()}
+        """Put the head back afterwards, so that a look never changes how training goes on."""
+        saved = {name: value.clone() for name, value in self.model.head.state_dict().items()}
         yield
-        running.load_state_dict(saved)
+        self.model.head.load_state_dict(saved)
 
     def _sketched(self) -> Sketches:
         self._sketches = self._sketches or self.plan.closed_form.sketches(self.raw, self.rows)

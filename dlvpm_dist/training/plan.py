@@ -45,6 +45,7 @@ class Plan:
     may_stay_at_start: bool
     may_stop_early: bool
     blends: tuple[float, ...]
+    may_extend_start: bool
     patience: int | None
     in_trial: bool
 
@@ -70,7 +71,8 @@ def plan_fit(
     started = [can_start_at_closed_form(name) and model.start == "closed_form" for name in names]
     modules = custom_modules(architecture, modules or {}, settings.seed)
     # Building the model here also reports a faulty encoder before any work is done.
-    can_blend = any(started) and bool(PathModel(architecture, modules).default_encoders)
+    n_default = len(PathModel(architecture, modules).default_encoders)
+    can_blend = any(started) and n_default > 0
     fixed_blend = model.blend if can_blend else None
     open_blends = constants.BLENDS if can_blend else (1,)
     blends = open_blends if fixed_blend is None else (fixed_blend,)
@@ -106,6 +108,9 @@ def plan_fit(
         may_stay_at_start=may_stay,
         may_stop_early=may_stop_early,
         blends=blends,
+        may_extend_start=can_blend
+        and n_default == len(names)
+        and architecture.objective == "contrastive",
         patience=train.patience,
         in_trial=in_trial,
     )

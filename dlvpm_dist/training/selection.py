@@ -10,18 +10,18 @@ from dlvpm_dist.data.leftover_confounds import without_leftovers
 from dlvpm_dist.maths.agreement import Agreement
 from dlvpm_dist.maths.matching import MOST_MATCHED
 from dlvpm_dist.training.feed import Feed
-from dlvpm_dist.training.learner import Learner
+from dlvpm_dist.training.learner import Learner, Mix
 from dlvpm_dist.training.plan import Plan
 from dlvpm_dist.training.worker import Record
 
 # Matching costs the square of its samples on every edge, at every check.
 _EDGES_MATCHED_IN_FULL = 3
+_CLEAR_STANDARD_ERRORS = 3
 
 
 class Choice(NamedTuple):
     epochs: int
-    blend: float
-    """The trained model's share. 0 is the closed form alone."""
+    mix: Mix
     validation: Record | None = None
 
 
@@ -32,23 +32,38 @@ class Validator:
         """The learner must still be at its start."""
         self.learner, self.plan, self.rows = learner, learner.plan, learner.raw.layout.validation
         self.start: Agreement | None = None
+        self.mixes = [Mix(blend) for blend in self.plan.blends]
         if self.plan.may_stay_at_start:
             self.start = self._agreement(learner.scores_at_start(self.rows))
+            n_linear = _leading_that_correlate(self.start)
+            if self.plan.may_extend_start and n_linear < self.plan.architecture.n_dlvs:
+                self.mixes.append(Mix(1, n_linear))
 
     def of_start(self) -> Record | None:
-        return {"epoch": 0, "blend": 0, "validation": self.start.as_json()} if self.start else None
+        return (
+            None
+            if self.start is None
+            else {"epoch": 0, **Mix(0)._asdict(), "validation": self.start.as_json()}
+        )
 
-    def of_best_blend(self, inputs: Feed) -> Record:
-        scores = self.learner.scores_by_blend(inputs, self.rows, self.plan.blends)
-        agreements = dict(zip(self.plan.blends, map(self._agreement, scores), strict=True))
-        blend = max(agreements, key=lambda blend: agreements[blend].bits)
-        record: Record = {"blend": blend, "validation": agreements[blend].as_json()}
+    def of_best_mix(self, inputs: Feed) -> Record:
+        scores = self.learner.scores_by_mix(inputs, self.rows, self.mixes)
+        agreements = dict(zip(self.mixes, map(self._agreement, scores), strict=True))
+        mix = max(agreements, key=lambda mix: agreements[mix].bits)
+        record: Record = {**mix._asdict(), "validation": agreements[mix].as_json()}
         if self.start and self.start.edges:
-            record["gain_error"] = agreements[blend].bits_error(self.start)
+            record["gain_error"] = agreements[mix].bits_error(self.start)
         return record
 
     def _agreement(self, scores: np.ndarray) -> Agreement:
         return agreement_of(self.plan, without_leftovers(scores, self.plan.validation_batches))
+
+
+def _leading_that_correlate(agreement: Agreement) -> int:
+    """The DLVs up to the last that clearly correlates on some edge."""
+    errors = np.array(agreement.patients)[:, None] ** -0.5
+    is_clear = (agreement.redundancy_free > _CLEAR_STANDARD_ERRORS * errors).any(0)
+    return int(np.flatnonzero(is_clear).max(initial=-1)) + 1
 
 
 def agreement_of(plan: Plan, scores: np.ndarray) -> Agreement:
@@ -69,11 +84,11 @@ def choose(plan: Plan, history: Sequence[Record]) -> Choice:
     best = max(trained, key=bits_of, default=start)
     if best is None:
         stays = plan.may_stay_at_start and (plan.may_stop_early or not plan.schedule.epochs)
-        return Choice(0, 0) if stays else Choice(plan.schedule.epochs, max(plan.blends))
+        return Choice(0, Mix(0)) if stays else Choice(plan.schedule.epochs, Mix(max(plan.blends)))
     if start and best is not start:
         needed = constants.STANDARD_ERRORS_TO_WIN * best["gain_error"] + constants.BITS_TO_WIN
         best = best if bits_of(best) - bits_of(start) > needed else start
-    return Choice(best["epoch"], best["blend"], best["validation"])
+    return Choice(best["epoch"], Mix(best["blend"], best["linear_dlvs"]), best["validation"])
 
 
 def out_of_patience(plan: Plan, history: Sequence[Record]) -> bool:

@@ -47,9 +47,7 @@ def sketch_views(feed: Feed, rows: range, paths: Tensor, n_dlvs: int) -> Sketche
             squares = gram.diagonal()[spans[view]]
             sketches[view] = _with_supervised(sketches[view], products, squares, variances[view])
         grams = passes.fold_grams(sketches)
-    return _standardised(
-        sketches, grams, [components for components, _ in shapes], variances, n_dlvs
-    )
+    return _standardised(sketches, grams, [components for components, _ in shapes], variances)
 
 
 @dataclass(frozen=True)
@@ -231,11 +229,7 @@ def _with_supervised(
 
 
 def _standardised(
-    sketches: list[Sketch],
-    grams: Tensor,
-    components: list[int],
-    variances: list[Tensor],
-    n_dlvs: int,
+    sketches: list[Sketch], grams: Tensor, components: list[int], variances: list[Tensor]
 ) -> Sketches:
     """Supervised columns get the variance of the last component, and all a mean variance of 1."""
     squares, factors, scaled = grams.sum(0).diagonal(), [], []
@@ -261,7 +255,7 @@ def _standardised(
                 sketch.samples,
                 cross_fit,
                 scale,
-                float(leading[min(2 * n_dlvs, len(leading) - 1) :].median()) * scale,
+                tuple((leading * scale).tolist()),
                 float(of_features.sum()) * scale**2,
             )
         )

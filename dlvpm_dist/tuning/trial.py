@@ -56,7 +56,7 @@ def run_trial(
         choice = train(partial(select, plan, checkpoint=trial.checkpoint), report)
         outcome = {
             "epoch": choice.epochs,
-            "blend": choice.blend,
+            "blend": choice.mix.blend,
             "validation": choice.validation or {},
         }
     except (UserError, torch.OutOfMemoryError, MemoryError) as error:

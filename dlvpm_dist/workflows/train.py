@@ -65,7 +65,7 @@ def metrics_of(result: Fit, plan: Plan, cohort: Cohort) -> dict[str, Any]:
         metrics["validation"] = result.choice.validation
     chosen: dict[str, Any] = {
         "epochs": result.choice.epochs,
-        "blend": result.choice.blend,
+        **result.choice.mix._asdict(),
         "batch_size": plan.batch_size,
         "learning_rate": plan.schedule.learning_rate,
         "objective": architecture.objective,

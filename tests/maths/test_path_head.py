@@ -31,7 +31,10 @@ def literal_contrast(outputs, confounds, present, groups):
     dlvs, loss = literal_dlvs(outputs, confounds, present), 0
     for (a, b, weight), group in product(EDGES, groups):
         both = group[present[group, a] & present[group, b]]
-        nearness = -constants.SHARPNESS / 2 * cdist(dlvs[a, both], dlvs[b, both], "sqeuclidean")
+        gaps = (dlvs[a] - dlvs[b])[present[:, a] & present[:, b]]
+        spread = gaps.T @ gaps / len(gaps) + 0.01 * np.eye(4)
+        metric = constants.STRETCH / 4 * np.linalg.inv(spread) + constants.SHARPNESS * np.eye(4)
+        nearness = cdist(dlvs[a, both], dlvs[b, both], "mahalanobis", VI=metric) ** 2 / -2
         loss -= weight * sum(log_softmax(nearness, axis).trace() for axis in (0, 1))
     return loss / len(present)
 

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 
 from dlvpm_dist.data.leftover_confounds import without_leftovers
+from dlvpm_dist.examples.simulation import Simulation
 from dlvpm_dist.maths.agreement import Agreement
-from dlvpm_dist.training.fit import fit
+from dlvpm_dist.training.fit import _Fitting
+from dlvpm_dist.training.learner import Mix
 from dlvpm_dist.training.worker import Worker
 from tests.cohorts import CPU, Fitted, counts_of, factor_views, folded, folded_views, view_of
 
@@ -17,9 +19,9 @@ N_TEST = 1500
 each_size = pytest.mark.parametrize("n", [600 + N_TEST, 2200 + N_TEST], ids=["exact", "from sums"])
 
 
-def explained(fitted, factor, dlvs=slice(None)):
-    """The R2 of a true factor on the last view's test DLVs."""
-    design = np.column_stack([np.ones(N_TEST), fitted.test_scores[-1][:, dlvs]])
+def explained(fitted, factor, dlvs=slice(None), view=-1):
+    """The R2 of a true factor on a view's test DLVs."""
+    design = np.column_stack([np.ones(N_TEST), fitted.test_scores[view][:, dlvs]])
     return 1 - np.linalg.lstsq(design, factor[-N_TEST:])[1][0] / N_TEST / factor[-N_TEST:].var()
 
 
@@ -127,30 +129,30 @@ def test_depth_alone_gives_chance_and_hides_no_factor(n):
 def test_set_epochs_train_a_network_where_nothing_can_be_validated():
     views = factor_views(45)
     start, trained = (Fitted(views, train=train).result for train in ({}, {"epochs": 30}))
-    assert start.choice[:2] == (0, 0) and trained.choice[:2] == (30, 1)
+    assert start.choice[:2] == (0, Mix(0)) and trained.choice[:2] == (30, Mix(1))
     assert np.abs(start.scores - trained.scores).mean() > 0.1
 
 
 def test_with_set_epochs_validation_still_chooses_the_blend():
     keys = {"model": {"n_dlvs": 1}, "train": {"epochs": 20}}
-    assert Fitted(folded_views(800), **keys).result.choice[:2] == (20, 1)
-    assert Fitted(factor_views(800, factors=1), **keys).result.choice[:2] == (0, 0)
+    choice = Fitted(folded_views(800), **keys).result.choice
+    assert (choice.epochs, choice.mix.blend) == (20, 1)
+    assert Fitted(factor_views(800, factors=1), **keys).result.choice[:2] == (0, Mix(0))
 
 
 def test_validation_scores_the_model_that_would_be_delivered():
-    """A model fitted on the inner samples alone must score them as validation did."""
-    views, keys = folded_views(700), {"model": {"n_dlvs": 2}, "train": {"epochs": 20}}
-    fitted = Fitted(views, **keys)
-    assert fitted.result.choice.epochs == 20
-    layout = fitted.cohort.layout
-    as_test = replace(layout, n_training=layout.n_inner)
-    plan = replace(
-        fitted.plan,
-        shards=replace(fitted.plan.shards, layout=as_test),
-        validates=False,
-        may_stay_at_start=False,
-        blends=(fitted.result.choice.blend,),
-    )
-    scores = fit(plan, Worker(CPU)).scores[:, layout.n_inner :]
-    delivered = Agreement.of(scores, ["a", "b"], fitted.settings.paths)
-    assert delivered.bits == pytest.approx(fitted.result.choice.validation["bits"], abs=1e-3)
+    """A model fitted on the inner samples alone must score the others as validation did."""
+    fitted = Fitted(folded_views(700), model={"n_dlvs": 2}, train={"epochs": 20})
+    choice, layout = fitted.result.choice, fitted.cohort.layout
+    shards = replace(fitted.plan.shards, layout=replace(layout, n_training=layout.n_inner))
+    scores = _Fitting(replace(fitted.plan, shards=shards), Worker(CPU), None).refit(choice)[1]
+    delivered = Agreement.of(scores[:, layout.n_inner :], ["a", "b"], fitted.settings.paths)
+    assert choice.epochs and delivered.bits == pytest.approx(choice.validation["bits"], abs=1e-3)
+
+
+def test_a_factor_that_one_of_three_views_folds_is_found_beside_strong_ones():
+    simulation = Simulation(2200 + N_TEST, 60, noise=1.2, site_effect=0, nonlinear=True)
+    fitted = Fitted(simulation.tables(), n_test=N_TEST)
+    folded_factor = folded(simulation.truth["factor3"].to_numpy())
+    assert explained(fitted, folded_factor, fitted.verdicts["holds_up"].to_numpy(), view=1) > 0.5
+    assert not fitted.verdicts["repeats_earlier"].any()

@@ -159,7 +159,7 @@ def test_sparsity_keeps_the_features_that_carry_signal():
 @pytest.mark.parametrize("penalty", ["l1", "l2"])
 def test_penalties_shrink_weights(penalty):
     def size(amount):
-        model = {"n_dlvs": 2, "encoder": "mlp", penalty: amount}
+        model = {"n_dlvs": 2, "encoder": "mlp", "objective": "correlation", penalty: amount}
         weights = Fitted(
             factor_views(100), model=model, train={"epochs": 40, "learning_rate": 0.01}
         ).result.weights

@@ -27,6 +27,7 @@ class DefaultEncoder(StartableEncoder):
     directions: Tensor  # [features, dlvs + sketch]: the closed form's weights, then the sketch
     confound_mean: Tensor
     effects: Tensor  # [confounds, dlvs + sketch]
+    visible: Tensor  # [sketch]: 1 for the columns that the hidden layers read
     noise_sd: Tensor
     mixing: Tensor  # [2 dlvs, dlvs]: from the closed form's and the network's outputs
 
@@ -53,6 +54,7 @@ class DefaultEncoder(StartableEncoder):
         self.register_buffer("directions", torch.zeros(n_features, n_dlvs))
         self.register_buffer("confound_mean", torch.zeros(0))
         self.register_buffer("effects", torch.zeros(0, 0))
+        self.register_buffer("visible", torch.ones(self.n_sketched))
         self.register_buffer("noise_sd", torch.zeros(()))
         self.register_buffer("mixing", torch.eye(2 * n_dlvs)[:, n_dlvs:].contiguous())
         self.register_load_state_dict_pre_hook(_take_stored_shapes)
@@ -76,8 +78,18 @@ class DefaultEncoder(StartableEncoder):
         both = Projection(centring, torch.cat([self.directions, basis], dim=1))
         self.mean, self.confound_mean = centring.mean, centring.confound_mean
         self.directions, self.effects = both.directions, both.effects
-        noise = constants.NOISE_PER_ROOT_RATIO * (self.n_sketched / sketch.samples) ** 0.5
-        usual = float(np.clip(noise, *constants.NOISE_RANGE)) * sketch.noise_floor
+        self._regularise(sketch)
+
+    def _regularise(self, sketch: Sketch) -> None:
+        """Set what the hidden layers see, the noise and the weight decay by the cohort's size."""
+        seen = sketch.samples // constants.SAMPLES_FOR_A_COMPONENT
+        seen = max(seen, constants.FEWEST_COMPONENTS_SEEN, 2 * self.n_dlvs)
+        self.visible[seen : sketch_shape(len(self.mean), self.n_dlvs)[0]] = 0
+        # Components that are too weak to make a DLV show the level of the view's own noise.
+        sds = sketch.component_sds[:seen]
+        floor = np.median(sds[2 * self.n_dlvs :] or sds[-1:])
+        noise = constants.NOISE_PER_ROOT_RATIO * (float(self.visible.sum()) / sketch.samples) ** 0.5
+        usual = float(np.clip(noise, *constants.NOISE_RANGE) * floor)
         self.noise_sd.fill_(usual if self.input_noise is None else self.input_noise * sketch.scale)
         decay = constants.SAMPLES_FOR_UNIT_DECAY / sketch.samples
         self.weight_decay = min(decay, constants.MOST_DECAY)
@@ -95,7 +107,7 @@ class DefaultEncoder(StartableEncoder):
 
     def network(self, inputs: Tensor) -> Tensor:
         sketch = self.noise(self.sketch_in(inputs), self.noise_sd)
-        return self.linear(sketch) + self.last(self.hidden(sketch))
+        return self.linear(sketch) + self.last(self.hidden(sketch * self.visible))
 
     def unmixed(self, inputs: Tensor) -> Tensor:
         """[rows, 2 dlvs]: the closed form's outputs, then the network's."""
