@@ -1,4 +1,4 @@
-"""Every benchmark in turn, which takes over an hour on two cores: make benchmarks
+"""Every benchmark in turn, which takes about three hours on two cores: make benchmarks
 
 DLVPM_REFERENCE_DATA names the folder of public cohorts and slides. The tiling peers run only if
 HISTOLAB_PYTHON or LAZYSLIDE_PYTHON names the Python of an environment that has them.
@@ -25,6 +25,9 @@ BENCHMARKS = [
         [name]
         for name in (
             "accuracy",
+            "findings",
+            "large",
+            "ablation",
             "training",
             "sweep",
             "cohorts",

@@ -8,14 +8,16 @@ assumed: a ring all-reduce, with the latency and bandwidth below, and no overlap
 
 import statistics
 
+import torch
 from measuring import run_parts, timed
 
 from dlvpm_dist.config.job import FitSettings
 from dlvpm_dist.data.splits import Division
 from dlvpm_dist.examples.simulation import Simulation
 from dlvpm_dist.maths.reducer import Reducer
-from dlvpm_dist.models.batch import Batch
 from dlvpm_dist.readers import read_cohort
+from dlvpm_dist.training.feed import Feed
+from dlvpm_dist.training.learner import Learner
 from dlvpm_dist.training.loop import Loop
 from dlvpm_dist.training.plan import plan_fit
 from dlvpm_dist.workflows.prepare import prepare_division
@@ -24,10 +26,14 @@ LATENCY, BYTES_PER_SECOND = 50e-6, 25e9 / 8
 WORKERS = (8, 64)
 
 
-class Counter(Reducer):
+class LoneWorker(Reducer):
+    """One of several workers, with the others' part of the sum worked out beforehand."""
+
+    world_size = 2
+
     def sum(self, local):
-        self.bytes = local.nbytes
-        return local
+        self.sent = local
+        return local + self.others
 
 
 def all_reduce_seconds(size, workers):
@@ -43,22 +49,31 @@ def scaling():
     cohort = prepare_division(
         read_cohort(tables), Division(list(tables["rna"].index), []), settings
     )
-    plan, counter = plan_fit(settings, cohort), Counter()
-    loop = Loop(plan.model(counter).train(), plan.schedule, counter, 0)
+    plan, reducer = plan_fit(settings, cohort), LoneWorker()
+    learner = Learner(
+        plan, Feed(plan.shards, Reducer(), torch.device("cpu"), 0), cohort.layout.training
+    )
+    inputs = learner.add_networks()
+    loop = Loop(learner.model.train(), plan.schedule, Reducer(), 0)
+    learner.model.reducer = reducer
 
-    def step_seconds(rows):
-        batch = Batch.of(cohort.shards.held[:rows], complete=True)
+    def step_seconds(size, workers):
+        whole = next(inputs.batches(cohort.layout.training, size, 0))
+        reducer.others = 0
+        learner.model(whole, 0)
+        reducer.others = reducer.sent.detach().clone()
+        is_own = torch.arange(size) < size // workers
+        reducer.others[is_own] = 0
+        batch = whole.take(slice(size // workers))._replace(is_own=is_own)
         return statistics.median(timed(loop.step, batch, 1e-4)[0] for _ in range(15))
 
-    alone = {size: step_seconds(size) for size in (512, 8192)}
+    alone = {size: step_seconds(size, 1) for size in (512, 8192)}
     gradients = sum(p.nbytes for p in loop.objective.parameters())
-    print(
-        f"A step all-reduces {counter.bytes:,} bytes of statistics and {gradients:,} of gradients"
-    )
+    print(f"A step sums {reducer.sent[0].nbytes} bytes a sample, and {gradients:,} of gradients")
     for size, seconds in alone.items():
         for workers in WORKERS:
-            own = step_seconds(size // workers)
-            sending = sum(all_reduce_seconds(n, workers) for n in (counter.bytes, gradients))
+            own = step_seconds(size, workers)
+            sending = sum(all_reduce_seconds(n, workers) for n in (reducer.sent.nbytes, gradients))
             print(
                 f"Batch {size:,} ({1000 * seconds:.0f} ms alone) on {workers} workers: computing "
                 f"{1000 * own:.1f} ms, sending {1000 * sending:.1f} ms; "

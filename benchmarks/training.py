@@ -64,9 +64,9 @@ def median_milliseconds(functions, calls, rounds=5):
 
 
 def step(name, make_encoder, batch_size, encoder_penalty, head_penalty, calls):
-    """Our penalty falls on every weight, so it is the larger of theirs."""
+    """Both use the paper's loss. Our penalty falls on every weight, so it is their larger one."""
     penalty = max(encoder_penalty, head_penalty)
-    model = {"l1": penalty, "l2": penalty, "encoder": "peer:module"}
+    model = {"l1": penalty, "l2": penalty, "encoder": "peer:module", "objective": "correlation"}
     settings, cohort = lung(model=model, train={"epochs": 1})
     widths = dict(zip(VIEWS, cohort.layout.widths, strict=True))
     plan = plan_fit(settings, cohort, {view: make_encoder(p) for view, p in widths.items()})
@@ -138,7 +138,7 @@ def mofa():
     job = load_job(str(Path(__file__).parents[1] / "jobs/breast.yaml"), changes)
     cohort = prepare_division(*read_and_divide(job), job)
     ours = timed(lambda: fit_on(Compute(0, "cpu"), plan_fit(job, cohort)))[0]
-    theirs = timed(classical.mofa, cohort, job)[0]
+    theirs = timed(classical.mofa, cohort, job, None)[0]
     print(f"Breast cohort: ours {ours:.1f} s; MOFA+ {theirs:.1f} s; {theirs / ours:.1f}x")
 
 
@@ -155,7 +155,7 @@ def fit_seconds(plan, worker):
 
 
 def ray(rounds=3):
-    settings, cohort = lung(train={"epochs": 300})
+    settings, cohort = lung(model={"blend": 1}, train={"epochs": 300})
     with tempfile.TemporaryDirectory() as folder:
         plan = plan_fit(settings, save_cohort(cohort, folder))
         work = partial(fit_seconds, replace(plan, shards=replace(plan.shards, held=None)))

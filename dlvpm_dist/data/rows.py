@@ -1,6 +1,7 @@
 """Preprocessed samples, with all their views side by side."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +30,16 @@ class Rows:
     @property
     def dense_views(self) -> list[np.ndarray]:
         return [dense(view) for view in self.views]
+
+    def writable(self) -> "Rows":
+        """With a copy of any array in Arrow's read-only memory, which torch objects to."""
+
+        def own(array: Any) -> Any:
+            return np.require(array, requirements="W") if isinstance(array, np.ndarray) else array
+
+        return Rows(
+            own(self.index), [*map(own, self.views)], own(self.present), own(self.confounds)
+        )
 
     def densified(self) -> "Rows":
         return replace(self, views=[*self.dense_views])

@@ -1,11 +1,13 @@
 """Preprocessed rows as Parquet files.
 
-A dense view is one column of fixed-size lists. A sparse one has three columns of lists: the
-deviations, their features, and in the first row the background.
+A dense view is one column of fixed-size lists. A sparse one has three columns: the deviations,
+their features, and in the first row the background. These hold each row's numbers as bytes, which
+Parquet reads several times faster than lists of varying length.
 """
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from scipy.sparse import csr_array
 
@@ -22,37 +24,44 @@ def _list_column(values: np.ndarray) -> pa.Array:
 def _view_columns(name: str, view: ViewValues) -> dict[str, pa.Array]:
     if not isinstance(view, SparseView):
         return {name: _list_column(view)}
-    cells, lists = view.deviations, pa.LargeListArray.from_arrays
+    cells = view.deviations
     only_first = np.minimum(np.arange(len(view) + 1), 1) * view.shape[1]
     return {
-        name: lists(cells.indptr, cells.data),
-        f"{name}.features": lists(cells.indptr, cells.indices.astype(np.int32, copy=False)),
-        f"{name}.background": lists(only_first, view.background),
+        name: _bytes_column(cells.indptr, cells.data.astype("<f4", copy=False)),
+        f"{name}.features": _bytes_column(cells.indptr, cells.indices.astype("<i4", copy=False)),
+        f"{name}.background": _bytes_column(only_first, view.background.astype("<f4", copy=False)),
     }
+
+
+def _bytes_column(starts: np.ndarray, values: np.ndarray) -> pa.Array:
+    buffers = [None, pa.py_buffer(starts.astype(np.int64) * 4), pa.py_buffer(values)]
+    return pa.Array.from_buffers(pa.large_binary(), len(starts) - 1, buffers)
 
 
 def _whole(column: pa.ChunkedArray) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
-def _flat(column: pa.ChunkedArray) -> np.ndarray:
-    return _whole(column).flatten().to_numpy(zero_copy_only=False)
-
-
 def _matrix(column: pa.ChunkedArray) -> np.ndarray:
-    return _flat(column).reshape(len(column), -1)
+    return _whole(column).flatten().to_numpy(zero_copy_only=False).reshape(len(column), -1)
+
+
+def _numbers(column: pa.ChunkedArray, dtype: str) -> np.ndarray:
+    """All rows' bytes as one array. It is a copy, since torch objects to read-only memory."""
+    cells = _whole(column)
+    start, stop = np.frombuffer(cells.buffers()[1], np.int64)[
+        [cells.offset, cells.offset + len(cells)]
+    ]
+    return np.frombuffer(cells.buffers()[2][start:stop], dtype).copy()
 
 
 def _view(table: pa.Table, name: str) -> ViewValues:
     if f"{name}.features" not in table.column_names:
         return _matrix(table[name])
-    # Arrow's memory is read-only, which torch objects to.
-    values, features, background = (
-        _flat(table[name + part]).copy() for part in ("", ".features", ".background")
-    )
-    starts = _whole(table[name]).offsets.to_numpy().astype(np.int32)
-    shape = len(table), len(background)
-    return SparseView(csr_array((values, features, starts - starts[0]), shape), background)
+    starts = np.append(0, pc.binary_length(table[name]).to_numpy().cumsum() // 4).astype(np.int32)
+    cells = _numbers(table[name], "<f4"), _numbers(table[f"{name}.features"], "<i4"), starts
+    background = _numbers(table[f"{name}.background"], "<f4")
+    return SparseView(csr_array(cells, (len(table), len(background))), background)
 
 
 def write_shard(location: str, rows: Rows) -> None:

@@ -43,8 +43,7 @@ def load_cohort(folder: str) -> Cohort:
         shards = replace(shards, held=shards.load(layout.everyone))
     sample_location = storage.join(folder, "sample.parquet")
     if storage.exists(sample_location):
-        stored = read_shard(sample_location)
-        sample = shards.joined([stored], len(stored))  # torch objects to Arrow's read-only memory.
+        sample = read_shard(sample_location).writable()
     else:
         sample = shards.load(layout.training)
     with storage.open_file(storage.join(folder, "patients.parquet")) as file:

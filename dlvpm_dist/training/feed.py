@@ -40,9 +40,9 @@ class Feed:
         if not self.layout.streaming:
             own = self._own(self.layout.shards_within(self.layout.everyone))
             rows = shards.held
-            if rows is None or reducer.world_size > 1 or not rows.index.flags.writeable:
+            if rows is None or reducer.world_size > 1:
                 rows = shards.collect(own, shards.read(own, loader))
-            self._hold(Batch.of(rows, self.layout.complete, device))
+            self._hold(Batch.of(rows.writable(), self.layout.complete, device))
 
     def mapped(self, change: Change, rows: range, row_bytes: int) -> "Feed":
         """A feed of these rows once changed. It keeps them if the cohort is held, or if at
@@ -99,10 +99,8 @@ class Feed:
         return [shard for shard in shards if shard % self.reducer.world_size == self.reducer.rank]
 
     def _streamed(self, shards: Sequence[int]) -> Iterator[Batch]:
-        parts = self.shards.read(shards, self.loader)
-        for shard in shards:
-            rows = self.shards.collect([shard], parts)
-            yield self._change(shard, Batch.of(rows, self.layout.complete, self.device))
+        for shard, rows in zip(shards, self.shards.read(shards, self.loader), strict=True):
+            yield self._change(shard, Batch.of(rows.writable(), self.layout.complete, self.device))
 
     def _cut(self, places: np.ndarray, batch_size: int, own: Batch) -> Iterator[Batch]:
         own_places = own.places.cpu().numpy()

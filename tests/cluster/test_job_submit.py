@@ -84,7 +84,7 @@ def test_a_training_job_equals_the_same_job_in_process(laptop, services):
     client, runs = logged_runs(services)
     run = runs["submitted"]
     assert run.info.status == "FINISHED" and run.data.metrics["test/score"] > 0.3
-    assert len(client.get_metric_history(run.info.run_id, "final/loss")) == 3
+    assert len(client.get_metric_history(run.info.run_id, "selection/loss")) == 3
     assert {"job.yaml", "model"} <= {item.path for item in client.list_artifacts(run.info.run_id)}
 
 

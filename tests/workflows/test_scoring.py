@@ -152,5 +152,5 @@ def test_sparse_and_dense_counts_score_alike(cohort):
     np.testing.assert_allclose(
         model.transform({"a": counts[busiest]})["a"], whole[busiest], atol=1e-5
     )
-    with pytest.raises(UserError, match="takes counts"):
+    with pytest.raises(UserError, match="takes raw counts"):
         model.transform({"a": counts - 0.5}, transfer=False)

@@ -1,0 +1,137 @@
+"""What each of the method's tuned constants is worth, in validation samples alone.
+
+python benchmarks/ablation.py [network] [sketch] [closed_form]
+
+Each line gives the bits with one constant switched off or moved, less those of the defaults.
+"""
+
+from contextlib import ExitStack
+from functools import cache
+from unittest import mock
+
+import accuracy
+import numpy as np
+import torch
+from large_cohorts import cortex, pancan, pbmc
+from measuring import run_parts
+
+from dlvpm_dist import constants
+from dlvpm_dist.config.job import FitSettings
+from dlvpm_dist.data.splits import Division
+from dlvpm_dist.examples.simulation import Simulation
+from dlvpm_dist.readers import read_cohort
+from dlvpm_dist.training.fit import select
+from dlvpm_dist.training.plan import plan_fit
+from dlvpm_dist.training.worker import Worker
+from dlvpm_dist.workflows.prepare import prepare_division
+
+
+def large(make, most=None):
+    @cache
+    def fits():
+        cohort = make()
+        raw = read_cohort(cohort.part(~cohort.is_test))
+        samples = np.random.default_rng(0).permutation(next(iter(raw.views.values())).samples)
+        settings = FitSettings(views={view: {} for view in raw.views}, model={"n_dlvs": 10})
+        return [(settings, prepare_division(raw, Division(samples[:most].tolist(), []), settings))]
+
+    return fits
+
+
+def small(make, most=None):
+    """The closed form alone, over eight inner splits, since one says little."""
+
+    @cache
+    def fits():
+        views, test, transform = make()
+        (hub, *others), prepared = views, []
+        raw = read_cohort({name: table.drop(test) for name, table in views.items()})
+        for seed in range(8):
+            settings = FitSettings(
+                views={view: {"transform": transform} for view in views},
+                edges=[[hub, other] for other in others],
+                train={"epochs": 0},
+                seed=seed,
+            )
+            samples = np.random.default_rng(seed).permutation(raw.views[hub].samples)
+            division = Division(samples[:most].tolist(), [])
+            prepared.append((settings, prepare_division(raw, division, settings)))
+        return prepared
+
+    return fits
+
+
+def simulated():
+    return Simulation(1000, site_effect=0, noise=4).tables(), [], "rank_normal"
+
+
+def bits(fits, changes):
+    with ExitStack() as stack:
+        for name, value in changes.items():
+            stack.enter_context(mock.patch.object(constants, name, value))
+        plans = (plan_fit(settings, cohort, in_trial=True) for settings, cohort in fits())
+        choices = [select(plan, Worker(torch.device("cpu"))) for plan in plans]
+    return [np.mean([choice.validation[key] for choice in choices]) for key in ("bits", "foscttm")]
+
+
+def ablate(cohorts, *alternatives):
+    usual = {name: bits(fits, {}) for name, fits in cohorts.items()}
+    print("Defaults: " + ", ".join(f"{name} {b:.2f} ({f:.3f})" for name, (b, f) in usual.items()))
+    for changes in alternatives:
+        gains = {
+            name: np.subtract(bits(fits, changes), usual[name]) for name, fits in cohorts.items()
+        }
+        figures = ", ".join(f"{name} {b:+.2f} ({f:+.3f})" for name, (b, f) in gains.items())
+        print(f"{changes}: {figures}")
+
+
+def network():
+    """With the change in FOSCTTM in brackets."""
+    ablate(
+        {"pancan": large(pancan), "pancan 1,500": large(pancan, 1500), "pbmc": large(pbmc)},
+        {"WIDTH": 128},
+        {"RATE_FACTOR": 1},
+        {"NOISE_RANGE": (0, 0)},
+        {"NOISE_RANGE": (0.8, 0.8)},
+        {"NOISE_RANGE": (0.8, 9)},
+        {"SAMPLES_FOR_UNIT_DECAY": 0},
+        {"SAMPLES_FOR_A_COMPONENT": 1},
+        {"SHARPNESS": 0},
+        {"STRETCH": 0},
+        {"RIVALS": 64},
+        {"STEPS_FROM_CLOSED_FORM": 500},
+        {"BLENDS": (1.0,)},
+    )
+
+
+def sketch():
+    ablate(
+        {"pancan": large(pancan), "cortex": large(cortex)},
+        {"WIDEST_KEPT_WHOLE": 0},
+        {"COMPONENTS": 32},
+        {"TARGETS": 10},
+        {"POWER_PASSES": 1},
+    )
+
+
+def closed_form():
+    cohorts = {
+        "lung": small(accuracy.lung),
+        "lung 120": small(accuracy.lung, 120),
+        "breast": small(accuracy.breast),
+        "breast 120": small(accuracy.breast, 120),
+        "simulated 120": small(simulated, 120),
+    }
+    ablate(
+        cohorts,
+        {"MOST_SOLVED_EXACTLY": 0},
+        {"PENALTIES": (0.5,)},
+        {"SHARE_OF_OWN_FIT": 0},
+        {"SAMPLES_FOR_LOW_PENALTY": 0},
+        {"SAMPLES_FOR_FEATURE_WEIGHTS": 0},
+        {"SAMPLES_FOR_FEATURE_WEIGHTS": 10**5},
+    )
+
+
+if __name__ == "__main__":
+    run_parts(network, sketch, closed_form)
