@@ -1,8 +1,9 @@
 """What each of the method's tuned constants is worth, in validation samples alone.
 
-python benchmarks/ablation.py [network] [sketch] [closed_form]
+python benchmarks/ablation.py [network] [sketch] [closed_form] [refining]
 
 Each line gives the bits with one constant switched off or moved, less those of the defaults.
+The changes in FOSCTTM and in the score are in brackets.
 """
 
 from contextlib import ExitStack
@@ -38,8 +39,8 @@ def large(make, most=None):
     return fits
 
 
-def small(make, most=None):
-    """The closed form alone, over eight inner splits, since one says little."""
+def small(make, most=None, epochs=0):
+    """Over eight inner splits, since one says little. By default, the closed form alone."""
 
     @cache
     def fits():
@@ -50,7 +51,7 @@ def small(make, most=None):
             settings = FitSettings(
                 views={view: {"transform": transform} for view in views},
                 edges=[[hub, other] for other in others],
-                train={"epochs": 0},
+                train={"epochs": epochs},
                 seed=seed,
             )
             samples = np.random.default_rng(seed).permutation(raw.views[hub].samples)
@@ -71,22 +72,29 @@ def bits(fits, changes):
             stack.enter_context(mock.patch.object(constants, name, value))
         plans = (plan_fit(settings, cohort, in_trial=True) for settings, cohort in fits())
         choices = [select(plan, Worker(torch.device("cpu"))) for plan in plans]
-    return [np.mean([choice.validation[key] for choice in choices]) for key in ("bits", "foscttm")]
+    return [
+        np.mean([choice.validation[key] for choice in choices])
+        for key in ("bits", "foscttm", "score")
+    ]
 
 
 def ablate(cohorts, *alternatives):
     usual = {name: bits(fits, {}) for name, fits in cohorts.items()}
-    print("Defaults: " + ", ".join(f"{name} {b:.2f} ({f:.3f})" for name, (b, f) in usual.items()))
+    print(
+        "Defaults: "
+        + ", ".join(f"{name} {b:.2f} ({f:.3f}, {r:.3f})" for name, (b, f, r) in usual.items())
+    )
     for changes in alternatives:
         gains = {
             name: np.subtract(bits(fits, changes), usual[name]) for name, fits in cohorts.items()
         }
-        figures = ", ".join(f"{name} {b:+.2f} ({f:+.3f})" for name, (b, f) in gains.items())
+        figures = ", ".join(
+            f"{name} {b:+.2f} ({f:+.3f}, {r:+.3f})" for name, (b, f, r) in gains.items()
+        )
         print(f"{changes}: {figures}")
 
 
 def network():
-    """With the change in FOSCTTM in brackets."""
     ablate(
         {"pancan": large(pancan), "pancan 1,500": large(pancan, 1500), "pbmc": large(pbmc)},
         {"WIDTH": 128},
@@ -96,8 +104,8 @@ def network():
         {"NOISE_RANGE": (0.8, 9)},
         {"SAMPLES_FOR_UNIT_DECAY": 0},
         {"SAMPLES_FOR_A_COMPONENT": 1},
-        {"SHARPNESS": 0},
-        {"STRETCH": 0},
+        {"KERNEL": (0, 1.5)},
+        {"KERNEL": (0.35, 0)},
         {"RIVALS": 64},
         {"STEPS_FROM_CLOSED_FORM": 500},
         {"BLENDS": (1.0,)},
@@ -128,10 +136,18 @@ def closed_form():
         {"PENALTIES": (0.5,)},
         {"SHARE_OF_OWN_FIT": 0},
         {"SAMPLES_FOR_LOW_PENALTY": 0},
-        {"SAMPLES_FOR_FEATURE_WEIGHTS": 0},
-        {"SAMPLES_FOR_FEATURE_WEIGHTS": 10**5},
+    )
+
+
+def refining():
+    ablate(
+        {"lung": small(accuracy.lung, epochs=None), "breast": small(accuracy.breast, epochs=None)},
+        {"SMALL_COHORT": (0, 0), "EPOCH_RANGE": (1, 1)},
+        {"REFINING_SHARE": 0.2},
+        {"REFINING_KERNEL": constants.KERNEL},
+        {"START_NOISE": 0},
     )
 
 
 if __name__ == "__main__":
-    run_parts(network, sketch, closed_form)
+    run_parts(network, sketch, closed_form, refining)

@@ -19,8 +19,6 @@ SHARE_OF_OWN_FIT = 0.15
 cohort such a direction can outgrow a weak factor. This much of the plain fit offsets that."""
 SAMPLES_FOR_LOW_PENALTY = 50
 """With about this few, only a gain of a standard error justifies a lower penalty."""
-SAMPLES_FOR_FEATURE_WEIGHTS = 300
-"""With fewer, a feature's correlation is mostly chance, so the weights fade towards equal."""
 
 # ---- The sketch of each view
 
@@ -53,21 +51,33 @@ STORED_WEIGHT_SIZE = 3.0
 about the learning rate move them gently."""
 SAMPLES_FOR_A_COMPONENT, FEWEST_COMPONENTS_SEEN = 10, 32
 """The hidden layers read one component for so many samples. With more they memorise."""
-SHARPNESS, DLVS_AT_FULL_SHARPNESS = 0.35, 10
-"""The contrastive kernel is exp(-distance^2 / 2), and this much of the squared distance is plain
-Euclidean. It puts even the last DLV to use. With more DLVs it falls as their root."""
-STRETCH = 1.5
-"""The rest is Mahalanobis, by the gaps between true matches, which get this much in all. With
-less, copies of a strong factor pay better than a weak factor does."""
+KERNEL = (0.35, 1.5)
+"""The contrastive kernel is exp(-distance^2 / 2). The first number weights plain Euclidean
+distance, which puts even the last DLV to use. The second weights Mahalanobis distance by the gaps
+between true matches. Without it, copies of a strong factor pay better than a weak factor does."""
+DLVS_AT_FULL_WEIGHT = 10
+"""With more DLVs the Euclidean weight falls as their root, since distances spread."""
 RIVALS = 256
 """The samples among which each one seeks its match in training. The cost goes as the square."""
 BATCH_SIZE, LARGE_BATCH_SIZE, SAMPLES_FOR_LARGE_BATCH = 256, 512, 100_000
 """A larger batch gains nothing but fewer exchanges between workers."""
 STEPS_FROM_CLOSED_FORM, STEPS_FROM_RANDOM = 1500, 4000
 """The default length of training."""
-EPOCH_RANGE, SAMPLES_FOR_AN_EPOCH = (6, 200), 4
-"""Its bounds. A network that starts at the closed form also gets no more than an epoch for every
-few training samples, since in a small cohort validation can seldom show that it gains."""
+EPOCH_RANGE = (6, 200)
+"""Its bounds: enough epochs for the rate to fall, and too few to learn a cohort by heart."""
+
+# ---- Refining the closed form of a small cohort
+
+SMALL_COHORT = (500, 1000)
+"""Training samples: under the first, or under the second and fewer than a view's features. There a
+network cannot match the closed form, but a little of one still makes its DLVs less noisy."""
+REFINING_SHARE, REFINING_KERNEL = 0.07, (0.1, 0.1)
+"""More of the network loses bits, and a sharper kernel loses correlation. These raise both."""
+REFINING_EPOCHS, REFINING_BATCH_SIZE, REFINING_COMPONENTS = 40, 128, 64
+"""Training is short, since it is most of a small cohort's time."""
+START_NOISE = 1.5
+"""On each linear DLV in training, by how far it could have been fitted by chance. Without it the
+start would look perfect on training samples, and leave the network nothing to learn."""
 
 # ---- Selection
 

@@ -12,11 +12,14 @@ _EXCLUDED = -1e6
 _LEAST_GAP = 0.01
 
 
-def contrastive_loss(dlvs: Tensor, present: Tensor, first: Tensor, second: Tensor) -> Tensor:
+def contrastive_loss(
+    dlvs: Tensor, present: Tensor, first: Tensor, second: Tensor, kernel: tuple[float, float]
+) -> Tensor:
     """For each edge, the cross-entropy of picking the true match, summed over both directions.
 
     dlvs [views, rows, dlvs] are whitened; present is [views, rows]; `first` and `second` give each
     edge's views. An edge counts by the share of rows that have both.
+    `kernel` is as `constants.KERNEL`.
     """
     n_views, n_rows, n_dlvs = dlvs.shape
     # With many edges, smaller groups keep the loss from costing more than the encoders.
@@ -30,7 +33,7 @@ def contrastive_loss(dlvs: Tensor, present: Tensor, first: Tensor, second: Tenso
     seeking, sought = torch.cat([first, second]), torch.cat([second, first])
     seekers, rivals = dlvs.index_select(0, seeking), dlvs.index_select(0, sought)
     both = present[seeking] & present[sought]
-    metric = _metric_root(seekers.detach() - rivals.detach(), both)
+    metric = _metric_root(seekers.detach() - rivals.detach(), both, *kernel)
     seekers, rivals = ((each @ metric).view(-1, size, n_dlvs) for each in (seekers, rivals))
     bias = torch.where(both.view(-1, size), rivals.square().sum(2) / -2, _EXCLUDED)
     logits = torch.baddbmm(bias[:, None], seekers, rivals.mT)
@@ -39,7 +42,7 @@ def contrastive_loss(dlvs: Tensor, present: Tensor, first: Tensor, second: Tenso
     return (losses * both.flatten()).view(2, len(first), -1).sum((0, 2)) / n_rows
 
 
-def _metric_root(gaps: Tensor, both: Tensor) -> Tensor:
+def _metric_root(gaps: Tensor, both: Tensor, plain: float, stretched: float) -> Tensor:
     """For each edge, the map that stretches the directions in which true matches lie close.
 
     Without it the network would stretch a strong factor itself, by winding it through other DLVs.
@@ -47,6 +50,6 @@ def _metric_root(gaps: Tensor, both: Tensor) -> Tensor:
     n_dlvs, gaps = gaps.shape[2], gaps * both[..., None]
     identity = torch.eye(n_dlvs, dtype=gaps.dtype, device=gaps.device)
     spread = gaps.mT @ gaps / both.sum(1).clamp(min=1)[:, None, None] + _LEAST_GAP * identity
-    stretch = min(1, constants.STRETCH / n_dlvs) * torch.linalg.inv_ex(spread).inverse
-    floor = constants.SHARPNESS * min(1, constants.DLVS_AT_FULL_SHARPNESS / n_dlvs) ** 0.5
+    stretch = min(1, stretched / n_dlvs) * torch.linalg.inv_ex(spread).inverse
+    floor = plain * min(1, constants.DLVS_AT_FULL_WEIGHT / n_dlvs) ** 0.5
     return torch.linalg.cholesky_ex(stretch + floor * identity).L

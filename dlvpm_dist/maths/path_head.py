@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
+from dlvpm_dist import constants
 from dlvpm_dist.maths.confounds import ROWS_PER_CONFOUND, residualizer
 from dlvpm_dist.maths.contrast import contrastive_loss
 from dlvpm_dist.maths.moments import Moments, RunningMoments, centred, with_intercept
@@ -39,7 +40,7 @@ class PathHead(nn.Module):
         n_confounds = confound_mask.shape[1]
         self.register_buffer("confound_mask", confound_mask[:, None], persistent=False)
         self.n_views, self.n_dlvs, self.n_confounds = n_views, n_dlvs, n_confounds
-        self.orthogonalizer = orthogonalizer
+        self.orthogonalizer, self.kernel = orthogonalizer, constants.KERNEL
         first, second, weights = zip(*edges, strict=True)
         self.register_buffer("first", torch.tensor(first), persistent=False)
         self.register_buffer("second", torch.tensor(second), persistent=False)
@@ -87,7 +88,10 @@ class PathHead(nn.Module):
         # A view with too few rows to whiten would give the others huge rivals.
         usable = present.T & (self.running.count > self.n_dlvs + 1)[:, None]
         dlvs = torch.where(usable[..., None], dlvs, 0)
-        return contrastive_loss(dlvs, usable, self.first, self.second).double() @ self.weights
+        return (
+            contrastive_loss(dlvs, usable, self.first, self.second, self.kernel).double()
+            @ self.weights
+        )
 
     @torch.no_grad()
     def adopt(self, grams: Tensor) -> None:

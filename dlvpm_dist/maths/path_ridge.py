@@ -17,6 +17,8 @@ from torch import Tensor
 from dlvpm_dist import constants
 from dlvpm_dist.maths.products import linear
 
+# With fewer, the weakest DLV depends on the order of the samples.
+_SUBSPACE_ITERATIONS = 50
 _SWEEPS = 12
 _SWEEPS_THAT_CHOOSE = (1, 3, 6)
 
@@ -128,9 +130,7 @@ class _View:
         # Each DLV has an equal say, or the strongest would silence the others' features.
         squares = correlations.square()
         relevance = (squares / squares.mean(0).clamp(min=1e-30)).mean(1)
-        self.scale = (
-            relevance + (constants.SAMPLES_FOR_FEATURE_WEIGHTS / len(values)) ** 4 + 1e-6
-        ).sqrt()
+        self.scale = (relevance + 1e-6).sqrt()
         self.spectrum = _Spectrum(values * self.scale)
 
     def solution(self) -> LinearStart:
@@ -194,7 +194,7 @@ class _Solver:
         """The directions that the views predict best together, by subspace iteration."""
         generator = torch.Generator().manual_seed(0)
         basis = torch.randn(n_rows, n_dlvs + 10, dtype=torch.float64, generator=generator)
-        for _ in range(8):
+        for _ in range(_SUBSPACE_ITERATIONS):
             basis = torch.linalg.qr(basis).Q
             image = torch.zeros_like(basis)
             for view in self.views:

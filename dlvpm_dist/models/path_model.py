@@ -96,6 +96,15 @@ class PathModel(Objective):
             encoder.mixing.copy_(torch.cat([(1 - share) / spread * left @ right, share * whitener]))
 
     @torch.no_grad()
+    def refine_start(self, share: float, n_refined: int) -> None:
+        """Score with the start, whose first DLVs take this share from networks that correct it."""
+        for encoder in self.default_encoders.values():
+            shares = share * (
+                torch.arange(encoder.n_dlvs, device=encoder.mixing.device) < n_refined
+            )
+            encoder.mixing.copy_(torch.cat([(1 - shares).diag(), shares.diag()]))
+
+    @torch.no_grad()
     def extend_start(self, n_linear: int, n_new: int) -> None:
         """Score with the start's first DLVs, then the first of the present ones, then the start's
         others. The head must then adopt new moments. All the encoders must be default ones."""

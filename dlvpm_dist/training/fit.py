@@ -108,7 +108,7 @@ class _Fitting:
             self._keep({"phase": "selection", "epoch": 0} | validator.of_best_mix(inputs))
         for loop, record in self._epochs(learner, inputs, "selection", epochs):
             if plan.patience or self._is_check(loop.epoch):
-                record |= validator.of_best_mix(inputs)
+                record |= validator.of_best_mix(inputs, is_last=loop.epoch == epochs)
             self._keep(record, loop)
             if out_of_patience(plan, self.history):
                 return

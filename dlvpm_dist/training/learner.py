@@ -29,6 +29,8 @@ class Mix(NamedTuple):
     """The networks' share. 0 is the closed form alone."""
     linear_dlvs: int | None = None
     """If set, the start keeps this many DLVs as they are, and the networks add only what is new."""
+    refined_dlvs: int | None = None
+    """If set, the DLVs are the start's, and only this many take anything from the networks."""
 
 
 class Learner:
@@ -54,8 +56,10 @@ class Learner:
         if not sketched:
             return self.raw
         sketches, self._sketches = self._sketched().views, None
+        if self.plan.refines:
+            self.model.head.kernel = constants.REFINING_KERNEL
         for view, encoder in sketched.items():
-            encoder.read(sketches[view])
+            (encoder.refine if self.plan.refines else encoder.read)(sketches[view])
         linear_maps = {view: e.linear.weight.detach().T.clone() for view, e in sketched.items()}
         change = partial(self._inputs, sketches, linear_maps)
         row_bytes = 4 * sum(view.shape[1] for view in change(0, self.raw.empty()).views)
@@ -72,6 +76,10 @@ class Learner:
     def calibrate(self, unmixed: list[Batch], mix: Mix) -> None:
         """Blend each network with its start, and order the DLVs, on the rows learnt from."""
         model, head = self.model, self.model.head
+        if mix.refined_dlvs is not None:
+            model.refine_start(mix.blend, mix.refined_dlvs)
+            head.adopt_in_order(pooled_grams(model, _mixed(model, unmixed)))
+            return
         model.blend(mix.blend, pooled_grams(model, unmixed))
         outputs = _mixed(model, unmixed)
         head.calibrate(grams := pooled_grams(model, outputs))
@@ -129,7 +137,7 @@ class Learner:
     ) -> Batch:
         """Rows that were learnt from are cross-fitted, so that they look as new rows will."""
         inputs = self.model.inputs(batch)
-        if self.raw.layout.rows_of(shard).start not in self.rows:
+        if self.plan.refines or self.raw.layout.rows_of(shard).start not in self.rows:
             return inputs
         for view, linear_map in linear_maps.items():
             encoder, values = self.model.encoders[view], inputs.views[view]

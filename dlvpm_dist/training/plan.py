@@ -1,6 +1,5 @@
 """Everything that a worker needs to fit a path model, with all defaults decided."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -46,6 +45,8 @@ class Plan:
     may_stop_early: bool
     blends: tuple[float, ...]
     may_extend_start: bool
+    refines: bool
+    """Whether the networks only correct the closed form, as suits a small cohort."""
     patience: int | None
     in_trial: bool
 
@@ -77,11 +78,17 @@ def plan_fit(
     open_blends = constants.BLENDS if can_blend else (1,)
     blends = open_blends if fixed_blend is None else (fixed_blend,)
 
-    batch_size = train.batch_size or default_batch_size(layout.n_training, model.n_dlvs)
-    epochs = train.epochs
-    may_stop_early = epochs is None or train.patience is not None
+    all_blend = can_blend and n_default == len(names) and architecture.objective == "contrastive"
+    is_left_to_us = model.blend is None and train.epochs is None and train.patience is None
+    is_small = layout.n_training < np.clip(max(layout.widths), *constants.SMALL_COHORT)
+    refines = bool(all_blend and is_left_to_us and is_small)
+    batch_size = train.batch_size or max(
+        _usual_batch_size(layout.n_training, refines), 4 * model.n_dlvs
+    )
+    epochs = constants.REFINING_EPOCHS if refines else train.epochs
+    may_stop_early = train.epochs is None or train.patience is not None
     if epochs is None:
-        epochs = _default_epochs(layout.n_training, batch_size, all(started))
+        epochs = _default_epochs(layout.n_training / batch_size, all(started))
     if fixed_blend == 0 and all(started):
         epochs = 0
     may_stay = all(started) and (not epochs or (not fixed_blend and (can_blend or may_stop_early)))
@@ -108,9 +115,8 @@ def plan_fit(
         may_stay_at_start=may_stay,
         may_stop_early=may_stop_early,
         blends=blends,
-        may_extend_start=can_blend
-        and n_default == len(names)
-        and architecture.objective == "contrastive",
+        may_extend_start=all_blend,
+        refines=refines,
         patience=train.patience,
         in_trial=in_trial,
     )
@@ -120,15 +126,16 @@ def plan_fit(
     return plan
 
 
-def default_batch_size(n_training: int, n_dlvs: int) -> int:
+def _usual_batch_size(n_training: int, refines: bool) -> int:
+    if refines:
+        return constants.REFINING_BATCH_SIZE
     is_large = n_training >= constants.SAMPLES_FOR_LARGE_BATCH
-    return max(constants.LARGE_BATCH_SIZE if is_large else constants.BATCH_SIZE, 4 * n_dlvs)
+    return constants.LARGE_BATCH_SIZE if is_large else constants.BATCH_SIZE
 
 
-def _default_epochs(n_training: int, batch_size: int, is_started: bool) -> int:
+def _default_epochs(steps_in_epoch: float, is_started: bool) -> int:
     steps = constants.STEPS_FROM_CLOSED_FORM if is_started else constants.STEPS_FROM_RANDOM
-    most = n_training / constants.SAMPLES_FOR_AN_EPOCH if is_started else math.inf
-    return int(np.clip(min(steps * batch_size / n_training, most), *constants.EPOCH_RANGE))
+    return int(np.clip(steps / steps_in_epoch, *constants.EPOCH_RANGE))
 
 
 def _with_exact_starts(plan: Plan, cohort: Cohort) -> Plan:

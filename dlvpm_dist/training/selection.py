@@ -33,26 +33,32 @@ class Validator:
         self.learner, self.plan, self.rows = learner, learner.plan, learner.raw.layout.validation
         self.start: Agreement | None = None
         self.mixes = [Mix(blend) for blend in self.plan.blends]
+        self.n_linear = 0
         if self.plan.may_stay_at_start:
             self.start = self._agreement(learner.scores_at_start(self.rows))
-            n_linear = _leading_that_correlate(self.start)
-            if self.plan.may_extend_start and n_linear < self.plan.architecture.n_dlvs:
-                self.mixes.append(Mix(1, n_linear))
+            self.n_linear = _leading_that_correlate(self.start)
+            if self.plan.may_extend_start and self.n_linear < self.plan.architecture.n_dlvs:
+                self.mixes.append(Mix(1, self.n_linear))
 
     def of_start(self) -> Record | None:
-        return (
-            None
-            if self.start is None
-            else {"epoch": 0, **Mix(0)._asdict(), "validation": self.start.as_json()}
-        )
+        return None if self.start is None else {"epoch": 0} | self._record(Mix(0), self.start)
 
-    def of_best_mix(self, inputs: Feed) -> Record:
-        scores = self.learner.scores_by_mix(inputs, self.rows, self.mixes)
-        agreements = dict(zip(self.mixes, map(self._agreement, scores), strict=True))
-        mix = max(agreements, key=lambda mix: agreements[mix].bits)
-        record: Record = {**mix._asdict(), "validation": agreements[mix].as_json()}
-        if self.start and self.start.edges:
-            record["gain_error"] = agreements[mix].bits_error(self.start)
+    def of_best_mix(self, inputs: Feed, is_last: bool = True) -> Record:
+        """A small cohort's refinement is judged apart from the others, once it is trained."""
+        refinement = [Mix(constants.REFINING_SHARE, refined_dlvs=self.n_linear)]
+        mixes = self.mixes + refinement * (self.plan.refines and is_last and self.n_linear > 0)
+        scores = self.learner.scores_by_mix(inputs, self.rows, mixes)
+        agreements = dict(zip(mixes, map(self._agreement, scores), strict=True))
+        best = max(self.mixes, key=lambda mix: agreements[mix].bits)
+        record = self._record(best, agreements[best])
+        if len(mixes) > len(self.mixes):
+            record["refinement"] = self._record(mixes[-1], agreements[mixes[-1]])
+        return record
+
+    def _record(self, mix: Mix, agreement: Agreement) -> Record:
+        record: Record = {**mix._asdict(), "validation": agreement.as_json()}
+        if self.start and agreement.edges and agreement.edges == self.start.edges:
+            record["gain_error"] = agreement.bits_error(self.start)
         return record
 
     def _agreement(self, scores: np.ndarray) -> Agreement:
@@ -73,7 +79,7 @@ def agreement_of(plan: Plan, scores: np.ndarray) -> Agreement:
 
 
 def choose(plan: Plan, history: Sequence[Record]) -> Choice:
-    """The best trained model, unless the closed form is about as good."""
+    """The best trained model, if it clearly beats the closed form, and else the closed form."""
     scored = validated(history)
     start = next((record for record in scored if not record["epoch"]), None)
     trained = [
@@ -85,10 +91,17 @@ def choose(plan: Plan, history: Sequence[Record]) -> Choice:
     if best is None:
         stays = plan.may_stay_at_start and (plan.may_stop_early or not plan.schedule.epochs)
         return Choice(0, Mix(0)) if stays else Choice(plan.schedule.epochs, Mix(max(plan.blends)))
-    if start and best is not start:
-        needed = constants.STANDARD_ERRORS_TO_WIN * best["gain_error"] + constants.BITS_TO_WIN
-        best = best if bits_of(best) - bits_of(start) > needed else start
-    return Choice(best["epoch"], Mix(best["blend"], best["linear_dlvs"]), best["validation"])
+    if start and best is not start and not _is_clear(bits_of(best) - bits_of(start), best):
+        # A refinement adds no DLV, and so no copy. It stands unless it is clearly worse.
+        refined = trained[-1] | trained[-1].get("refinement", start)
+        best = start if _is_clear(bits_of(start) - bits_of(refined), refined) else refined
+    return Choice(best["epoch"], Mix(*(best[key] for key in Mix._fields)), best["validation"])
+
+
+def _is_clear(difference: float, record: Record) -> bool:
+    """Whether a difference in bits between this record's model and the start is beyond chance."""
+    error = record.get("gain_error", np.inf)
+    return bool(difference > constants.STANDARD_ERRORS_TO_WIN * error + constants.BITS_TO_WIN)
 
 
 def out_of_patience(plan: Plan, history: Sequence[Record]) -> bool:

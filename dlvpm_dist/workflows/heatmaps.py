@@ -16,6 +16,8 @@ from dlvpm_dist.workflows.session import Session
 from dlvpm_dist.workflows.terminal import say
 from dlvpm_dist.workflows.tile import now_and_then, tile_stream
 
+_SPLITS = {"test": "held out", "train": "training"}
+
 
 def heatmaps(session: Session) -> None:
     job, run = session.job, session.run
@@ -82,7 +84,7 @@ def _slides(
             slide,
             means.loc[slide.sample],
             bundle.confounds.encode(cohort.clinical, [patient]),
-            f"{patient} ({'held out' if split == 'test' else 'training'})",
+            f"{patient} ({_SPLITS.get(split, split)})",
         )
         for patient, split in zip(chosen["sample"], chosen["split"], strict=True)
         for slide in slides

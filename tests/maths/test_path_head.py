@@ -33,7 +33,7 @@ def literal_contrast(outputs, confounds, present, groups):
         both = group[present[group, a] & present[group, b]]
         gaps = (dlvs[a] - dlvs[b])[present[:, a] & present[:, b]]
         spread = gaps.T @ gaps / len(gaps) + 0.01 * np.eye(4)
-        metric = constants.STRETCH / 4 * np.linalg.inv(spread) + constants.SHARPNESS * np.eye(4)
+        metric = constants.KERNEL[1] / 4 * np.linalg.inv(spread) + constants.KERNEL[0] * np.eye(4)
         nearness = cdist(dlvs[a, both], dlvs[b, both], "mahalanobis", VI=metric) ** 2 / -2
         loss -= weight * sum(log_softmax(nearness, axis).trace() for axis in (0, 1))
     return loss / len(present)

@@ -126,6 +126,15 @@ def test_depth_alone_gives_chance_and_hides_no_factor(n):
     assert explained(raw, np.log(depths)) > 0.7
 
 
+def test_a_small_cohort_refines_only_the_dlvs_that_correlate():
+    views = factor_views(300 + N_TEST, factors=1)
+    refined, start = (Fitted(views, n_test=N_TEST, train=t) for t in ({}, {"epochs": 0}))
+    assert refined.result.choice.mix.refined_dlvs == 1
+    assert not np.allclose(refined.test_scores[..., 0], start.test_scores[..., 0], atol=0.01)
+    assert refined.test.bits > start.test.bits - 0.05
+    assert np.abs(refined.test.correlations[:, 1:]).max() < 0.15
+
+
 def test_set_epochs_train_a_network_where_nothing_can_be_validated():
     views = factor_views(45)
     start, trained = (Fitted(views, train=train).result for train in ({}, {"epochs": 30}))

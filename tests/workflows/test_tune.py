@@ -45,6 +45,26 @@ def test_bad_trials_are_recorded_and_the_best_is_refitted_on_all_training_patien
     )
 
 
+def test_trials_are_ranked_by_bits_which_copies_do_not_earn(tmp_path):
+    Simulation(1500, 30, views=2, factors=1, site_effect=0).write(str(tmp_path / "cohort"))
+    changes = ["model.n_dlvs=3", "model.objective=correlation", "train.epochs=30"]
+    results = sweep(
+        tmp_path / "cohort", tmp_path / "run", *changes, "tune={encoder: [mlp, linear]}"
+    )
+    bent, straight = results["trials"]
+    assert bent["score"] > straight["score"] + 0.2 and results["best"] == straight["name"]
+
+
+def test_trials_of_the_default_encoder_deliver_their_own_networks(tmp_path):
+    simulation = Simulation(800, 30, views=2, factors=1, site_effect=0, nonlinear=True)
+    simulation.write(str(tmp_path / "cohort"))
+    grid = "tune={learning_rate: [1.0e-8, 0.001]}"
+    idle, trained = sweep(tmp_path / "cohort", tmp_path / "run", "model.encoder=default", grid)[
+        "trials"
+    ]
+    assert (idle["blend"], trained["blend"]) == (0, 1) and trained["bits"] > idle["bits"] + 0.3
+
+
 def test_test_patients_have_no_say_in_a_sweep(cohort, tmp_path):
     before = sweep(cohort, tmp_path / "a", GRID)
     test = (

@@ -29,6 +29,8 @@ class DefaultEncoder(StartableEncoder):
     effects: Tensor  # [confounds, dlvs + sketch]
     visible: Tensor  # [sketch]: 1 for the columns that the hidden layers read
     noise_sd: Tensor
+    start_share: Tensor  # 1 if the network corrects the closed form, and 0 if it stands alone
+    start_noise_sd: Tensor
     mixing: Tensor  # [2 dlvs, dlvs]: from the closed form's and the network's outputs
 
     def __init__(
@@ -46,6 +48,7 @@ class DefaultEncoder(StartableEncoder):
         self.rate_factor = constants.RATE_FACTOR
         width = max(width or constants.WIDTH, 2 * n_dlvs)
         self.noise = GaussianNoise(float(input_noise != 0))
+        self.start_noise = GaussianNoise(1)
         self.linear = nn.Linear(self.n_sketched, n_dlvs, bias=False)
         self.hidden = nn.Sequential(*hidden_layers(self.n_sketched, [width, width], dropout))
         self.last = nn.Linear(width, n_dlvs, bias=False)
@@ -56,6 +59,8 @@ class DefaultEncoder(StartableEncoder):
         self.register_buffer("effects", torch.zeros(0, 0))
         self.register_buffer("visible", torch.ones(self.n_sketched))
         self.register_buffer("noise_sd", torch.zeros(()))
+        self.register_buffer("start_share", torch.zeros(()))
+        self.register_buffer("start_noise_sd", torch.zeros(n_dlvs))
         self.register_buffer("mixing", torch.eye(2 * n_dlvs)[:, n_dlvs:].contiguous())
         self.register_load_state_dict_pre_hook(_take_stored_shapes)
 
@@ -79,6 +84,21 @@ class DefaultEncoder(StartableEncoder):
         self.mean, self.confound_mean = centring.mean, centring.confound_mean
         self.directions, self.effects = both.directions, both.effects
         self._regularise(sketch)
+
+    @torch.no_grad()
+    def refine(self, sketch: Sketch) -> None:
+        """Make the network a correction to the closed form itself, from the leading components."""
+        weights = self.directions.norm(dim=0)
+        self.read(sketch)
+        self.linear.requires_grad_(False).weight.zero_()
+        seen = sketch.component_sds[: constants.REFINING_COMPONENTS]
+        self.visible.zero_()[: len(seen)] = 1
+        if self.input_noise is None:
+            self.noise_sd.fill_(seen[-1])
+        self.start_share.fill_(1)
+        by_chance = weights * (sketch.squared_length / sketch.samples) ** 0.5 / sketch.scale
+        self.start_noise_sd.copy_(constants.START_NOISE * by_chance)
+        self.weight_decay = 0
 
     def _regularise(self, sketch: Sketch) -> None:
         """Set what the hidden layers see, the noise and the weight decay by the cohort's size."""
@@ -107,7 +127,8 @@ class DefaultEncoder(StartableEncoder):
 
     def network(self, inputs: Tensor) -> Tensor:
         sketch = self.noise(self.sketch_in(inputs), self.noise_sd)
-        return self.linear(sketch) + self.last(self.hidden(sketch * self.visible))
+        start = self.start_noise(inputs[:, : self.n_dlvs], self.start_noise_sd) * self.start_share
+        return start + self.linear(sketch) + self.last(self.hidden(sketch * self.visible))
 
     def unmixed(self, inputs: Tensor) -> Tensor:
         """[rows, 2 dlvs]: the closed form's outputs, then the network's."""

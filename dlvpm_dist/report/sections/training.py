@@ -61,6 +61,8 @@ def curves(history: Sequence[Record], chosen: Record) -> Section:
             f" Its scores take {chosen['blend']:.0%} from the trained network, and the rest from "
             "its linear start."
         )
+    if (n_refined := chosen.get("refined_dlvs")) is not None:
+        finding += f" The network only refines the start's first {counted(n_refined, 'DLV')}."
     if (n_linear := chosen.get("linear_dlvs")) is not None:
         finding += (
             f" It keeps {counted(n_linear, 'DLV')} of its linear start, and takes from the network "
