@@ -16,8 +16,19 @@ from dlvpm_dist.maths.path_ridge import RankError
 
 _SWEEPS = 80
 _SWEEPS_THAT_CHOOSE = (4, 12, 30)
-# Below this share of the largest variance, a direction is rounding error in float32 sums.
-NEGLIGIBLE_VARIANCE = 1e-6
+_ROUNDING = 1e-6
+
+
+def real_spectrum(gram: Tensor) -> tuple[Tensor, Tensor]:
+    """Rising eigenvalues and their vectors, with zeros for those that are rounding error.
+
+    The error of float32 sums follows the sizes of the columns that a vector combines, so a
+    feature in large units does not hide the others.
+    """
+    squares, axes = torch.linalg.eigh(gram)
+    sizes = (gram.diagonal(dim1=-2, dim2=-1)[..., None] * axes.square()).sum(-2)
+    is_real = squares > _ROUNDING * sizes + 1e-14 * squares[..., -1:]
+    return squares * is_real, axes * is_real[..., None, :]
 
 
 def column_spans(widths: Sequence[int]) -> list[slice]:
@@ -66,9 +77,9 @@ class _Solver:
         self.folds, self.spans, self.counts, self.units = fold_grams, spans, counts, units
         total = fold_grams.sum(0, keepdim=True)
         self.grams = torch.cat([total - fold_grams, total])
-        self.spectra = [torch.linalg.eigh(self.grams[:, span, span]) for span in spans]
+        self.spectra = [real_spectrum(self.grams[:, span, span]) for span in spans]
         for view, (squares, _) in enumerate(self.spectra):
-            if (rank := int((squares[-1] > NEGLIGIBLE_VARIANCE * squares[-1, -1]).sum())) < n_dlvs:
+            if (rank := int(squares[-1].count_nonzero())) < n_dlvs:
                 raise RankError(view, rank)
         widths = torch.tensor([span.stop - span.start for span in spans], device=paths.device)
         self.links = paths.repeat_interleave(widths, dim=1)[..., None]  # [views, columns, 1]
@@ -104,11 +115,10 @@ class _Solver:
     def _regressions(self, view: int, penalties: Sequence[float]) -> Tensor:
         """[penalties, fits, columns, dlvs], with uncorrelated scores of unit variance."""
         (squares, axes), span = self.spectra[view], self.spans[view]
-        squares = squares.clamp(min=0)[..., None]
+        squares = squares[..., None]
         products = axes.mT @ (self.grams[:, span] @ (self.links[view] * self.weights))
         ridges = squares.new_tensor(penalties)[:, None, None, None] * self.units[view]
-        is_real = squares > NEGLIGIBLE_VARIANCE * squares[:, -1:]
-        fits = torch.where(is_real, products / (squares + ridges), 0)
+        fits = torch.where(squares > 0, products / (squares + ridges), 0)
         whitener = gram_schmidt(fits.mT @ (squares * fits) / self.counts[view])
         # A fold may hold all the samples of a rare view, and must then have no say.
         return (axes @ fits @ whitener).nan_to_num(0, 0, 0)

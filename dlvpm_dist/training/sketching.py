@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from dlvpm_dist import constants
 from dlvpm_dist.maths.confounds import regression_slopes
-from dlvpm_dist.maths.gram_ridge import NEGLIGIBLE_VARIANCE, column_spans
+from dlvpm_dist.maths.gram_ridge import column_spans, real_spectrum
 from dlvpm_dist.maths.products import linear
 from dlvpm_dist.models.batch import Batch
 from dlvpm_dist.models.sketch import Centring, CrossFit, Projection, Sketch, sketch_shape
@@ -156,10 +156,11 @@ def _side_by_side(sketches: list[Sketch], batch: Batch, used: Tensor, fold: int)
 
 def _axes(gram: Tensor) -> tuple[Tensor, Tensor]:
     """Falling eigenvalues and their vectors, with fixed signs. Negligible vectors are zero."""
-    squares, axes = (part.flip(-1) for part in torch.linalg.eigh(gram))
+    squares, axes = real_spectrum(gram)
+    order = squares.argsort(descending=True, stable=True)
+    squares, axes = squares[order], axes[:, order]
     signs = axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()
-    is_real = squares > NEGLIGIBLE_VARIANCE * squares[0]
-    return torch.where(is_real, squares, 1), axes * signs * is_real
+    return torch.where(squares > 0, squares, 1), axes * signs
 
 
 def _orthonormal(image: Tensor) -> Tensor:
@@ -237,8 +238,9 @@ def _standardised(
         sketches, _spans(sketches), components, variances, strict=True
     ):
         sds = (squares[span] / sketch.samples).clamp(min=0).sqrt()
-        is_real = sds.square() > NEGLIGIBLE_VARIANCE * sds.max().square()
-        leading = sds[:n][is_real[:n]] if is_real.any() else sds.new_ones(1)
+        leading = sds[:n][sds[:n] > 0] if sds[:n].any() else sds.new_ones(1)
+        # In a view of low rank, the components leave the supervised directions only rounding error.
+        is_real = torch.cat([sds[:n] > 0, sds[n:] > 1e-3 * leading.min()])
         wanted = torch.cat([sds[:n], leading.min().expand(len(sds) - n)])
         scale = float(wanted[is_real].square().mean().nan_to_num(1).rsqrt())
         factor = torch.where(is_real, wanted / sds * scale, 0)

@@ -80,7 +80,7 @@ def _of_training(run: FinishedRun, summary: Mapping[str, pd.DataFrame]) -> dict[
 def _of_results(
     run: FinishedRun, summary: Mapping[str, pd.DataFrame], color_by: Sequence[str]
 ) -> dict[str, Section]:
-    sections = {"patients": _scatter_plots(run, color_by)}
+    sections = {"samples": _scatter_plots(run, color_by)}
     if "leakage" in summary:
         sections["leakage"] = patients.leakage(summary["leakage"])
     for name in ANALYSES:

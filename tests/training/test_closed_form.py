@@ -77,3 +77,11 @@ def test_a_view_of_too_low_a_rank_is_named():
     views["b"] = views["b"][:, :2] @ np.ones((2, 10)).cumsum(1) ** [[1], [2]]
     with pytest.raises(UserError, match="View 'b' has only 2 independent directions"):
         plan_fit(*prepared(views, each_view={"transform": "none"}, model={"n_dlvs": 3}))
+
+
+def test_a_feature_in_large_units_does_not_hide_the_others():
+    views = factor_views(600, (30, 20))
+    views["a"][:, 0] *= 1e4
+    keys = {"each_view": {"transform": "none"}, "model": {"n_dlvs": 3, "shrinkage": 0}}
+    (ours, _), (exact, _) = from_sums(views, **keys)
+    np.testing.assert_allclose(ours.correlations, exact.correlations, atol=1e-3)

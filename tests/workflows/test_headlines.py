@@ -23,9 +23,7 @@ def test_copies_are_named_and_bits_stand_beside_the_correlations(tmp_path, capsy
     for text in (capsys.readouterr().out, (tmp_path / "run/report.html").read_text()):
         assert f"share {test['bits']:.2f} (" in text and f"FOSCTTM of {test['foscttm']:.4f}" in text
         assert "DLVs 2 and 3 are mostly functions of earlier DLVs" in text
-        assert "the deep model does worse" in text and "patient" not in text.replace(
-            '"patients"', ""
-        ).replace("#patients", "")
+        assert "the deep model does worse" in text and "patient" not in text
     table = analyze.compare(tmp_path / "run", methods=["linear"]).set_index("method")
     assert table.loc["dlvpm", "bits"] == pytest.approx(test["bits"])
     assert table.loc["linear", "bits_difference_low"] > 0 > table.loc["linear", "difference"]

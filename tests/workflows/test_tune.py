@@ -56,7 +56,7 @@ def test_trials_are_ranked_by_bits_which_copies_do_not_earn(tmp_path):
 
 
 def test_trials_of_the_default_encoder_deliver_their_own_networks(tmp_path):
-    simulation = Simulation(800, 30, views=2, factors=1, site_effect=0, nonlinear=True)
+    simulation = Simulation(800, 30, views=2, factors=1, noise=1, site_effect=0, nonlinear=True)
     simulation.write(str(tmp_path / "cohort"))
     grid = "tune={learning_rate: [1.0e-8, 0.001]}"
     idle, trained = sweep(tmp_path / "cohort", tmp_path / "run", "model.encoder=default", grid)[

@@ -11,7 +11,7 @@ from dlvpm_dist.report.parts import MOST_ROWS_SHOWN, Figure, Notes, Part, Sectio
 from dlvpm_dist.report.wording import counted, listing, numbers
 
 Record = Mapping[str, Any]
-_PHASES = {"final": "final fit", "selection": "choosing where to stop"}
+_PHASES = {"final": "final fit", "selection": "run for validation"}
 
 
 def cohort(account: Mapping[str, Sequence[str]]) -> Section:
