@@ -89,7 +89,7 @@ ties has spent its spare DLVs on copies."""
 
 # ---- Copies of a factor
 
-LEAST_NEW_SHARE = 0.25
-"""Of a DLV's correlation, for it to count as new. No regression explains a copy entirely."""
+NEW_SHARE_TO_LEAD = 0.25
+"""Of a DLV's correlation, for it to be put before the copies. The report asks a little more."""
 SAMPLES_FOR_ORDER, LANDMARKS = 3000, 100
 """For the regression that puts new DLVs first. It runs at every check, so it is kept small."""

@@ -6,7 +6,6 @@ from functools import lru_cache
 import numpy as np
 import pandas as pd
 
-from dlvpm_dist import constants
 from dlvpm_dist.analysis.held_out import Estimate, edge_correlations
 from dlvpm_dist.config.edges import Edge
 from dlvpm_dist.maths.copies import MOST_PARENTS, predicted_from, shared_on
@@ -16,6 +15,8 @@ LEVEL = 0.01
 """The chance that any DLV of a model holds up falsely."""
 LEAST_CORRELATION = 0.05
 """A large test set can prove a smaller one, which a trace of a confound would also give."""
+LEAST_NEW_SHARE = 1 / 3
+"""Of a DLV's correlation. No regression explains a copy entirely."""
 
 _MOST_FITTED, _LANDMARKS = 4000, 300
 
@@ -48,7 +49,7 @@ def judge_dlvs(
         parts = zip(*(pair.new_covariance(dlv, predicted) for pair in pairs), strict=True)
         new = _with_mean(Estimate(*map(np.array, parts)), weights)
         correlates = r.bounds(level=2 * levels)[0] > LEAST_CORRELATION
-        is_mostly_copy = new.value < constants.LEAST_NEW_SHARE * r.value
+        is_mostly_copy = new.value < LEAST_NEW_SHARE * r.value
         holds = correlates & ~is_mostly_copy & (new.bounds(level=2 * levels)[0] > 0)
         rows.append(
             {

@@ -63,7 +63,7 @@ def newest_first(
         shared = rest.T @ agreement @ rest
         earlier = np.concatenate([given, scores @ chosen], axis=2)
         new, axes = np.linalg.eigh(shared - _explained(earlier, scores @ rest, edges))
-        if new[-1] < constants.LEAST_NEW_SHARE * axes[:, -1] @ shared @ axes[:, -1]:
+        if new[-1] < constants.NEW_SHARE_TO_LEAD * axes[:, -1] @ shared @ axes[:, -1]:
             n_new = chosen.shape[1]
             break
         chosen, rest = np.column_stack([chosen, rest @ axes[:, -1]]), rest @ axes[:, :-1]

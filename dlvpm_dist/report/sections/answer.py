@@ -64,7 +64,7 @@ def answer(views: Sequence[str], summary: Mapping[str, pd.DataFrame]) -> Section
         "over the DLVs, with its 95% interval. Bits say how far one view's DLVs pick out the same "
         "sample in another: each bit halves the candidates. FOSCTTM is the share of samples that "
         "lie closer than the true match, so 0 is best and 0.5 is chance. A DLV holds up if it "
-        "correlates, and a quarter or more of that is no function of the earlier DLVs, allowing "
+        "correlates, and a third or more of that is no function of the earlier DLVs, allowing "
         "for all the DLVs and edges tested. The linear baseline is a tuned ridge path model of "
         f"{overall['linear_training_patients']:,.0f} training samples.",
         [
