@@ -63,7 +63,7 @@ def small(make, most=None, epochs=0):
 
 
 def simulated():
-    return Simulation(1000, site_effect=0, noise=4).tables(), [], "rank_normal"
+    return Simulation(1000, site_effect=0).tables(), [], "rank_normal"
 
 
 def bits(fits, changes):
@@ -136,6 +136,7 @@ def closed_form():
         {"PENALTIES": (0.5,)},
         {"SHARE_OF_OWN_FIT": 0},
         {"SAMPLES_FOR_LOW_PENALTY": 0},
+        {"SAMPLES_FOR_FEATURE_WEIGHTS": 0},
     )
 
 

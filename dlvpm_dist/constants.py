@@ -19,6 +19,8 @@ SHARE_OF_OWN_FIT = 0.15
 cohort such a direction can outgrow a weak factor. This much of the plain fit offsets that."""
 SAMPLES_FOR_LOW_PENALTY = 50
 """With about this few, only a gain of a standard error justifies a lower penalty."""
+SAMPLES_FOR_FEATURE_WEIGHTS = 250
+"""With fewer, a feature's correlation is mostly chance, so the weights fade towards equal."""
 
 # ---- The sketch of each view
 

@@ -130,7 +130,8 @@ class _View:
         # Each DLV has an equal say, or the strongest would silence the others' features.
         squares = correlations.square()
         relevance = (squares / squares.mean(0).clamp(min=1e-30)).mean(1)
-        self.scale = (relevance + 1e-6).sqrt()
+        doubt = (constants.SAMPLES_FOR_FEATURE_WEIGHTS / len(values)) ** 4
+        self.scale = (relevance + doubt + 1e-6).sqrt()
         self.spectrum = _Spectrum(values * self.scale)
 
     def solution(self) -> LinearStart:
