@@ -54,7 +54,7 @@ def scaling():
         plan, Feed(plan.shards, Reducer(), torch.device("cpu"), 0), cohort.layout.training
     )
     inputs = learner.add_networks()
-    loop = Loop(learner.model.train(), plan.schedule, Reducer(), 0)
+    loop = Loop(learner.model.train(), plan.schedule, Reducer(), 0, plan.batch_size)
     learner.model.reducer = reducer
 
     def step_seconds(size, workers):

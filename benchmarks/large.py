@@ -35,10 +35,11 @@ N_DLVS, SEEDS, COMPONENTS = 10, (0, 1, 2), 100
 PEER_STEPS, PEER_BATCH = 1500, 256
 FIRST_RELEASE = "5e3122d"
 _MEASURE = """
-import resource, subprocess, sys
+import resource, subprocess, sys, time
+started = time.perf_counter()
 subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
 usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e9)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e9, time.perf_counter() - started)
 """
 
 
@@ -178,7 +179,7 @@ def totalvi(epochs=46):
 
 
 def measured_run(job, out, source=None):
-    """CPU seconds of `dlvpm run` with its MLflow process, and the larger one's peak gigabytes."""
+    """Of `dlvpm run` with its MLflow process: CPU seconds, peak gigabytes and elapsed seconds."""
     # A child's peak counts the memory of the process that started it, so that must be small.
     command = [sys.executable, "-c", _MEASURE, sys.executable, "-m", "dlvpm_dist", "run", job]
     done = subprocess.run([*command, "--out", out], cwd=source, stdout=subprocess.PIPE, check=True)
@@ -199,10 +200,8 @@ def first_release():
         subprocess.run(["tar", "x"], input=tar.stdout, cwd=folder, check=True)
         now = measured_run(folder / "job.yaml", folder / "now")
         then = measured_run(folder / "job.yaml", folder / "then", source=folder)
-    print(
-        f"cortex: {now[0]:.0f} CPU-seconds and {now[1]:.2f} GB; {FIRST_RELEASE} takes "
-        f"{then[0]:.0f} and {then[1]:.2f}: {then[0] / now[0]:.1f}x and {then[1] / now[1]:.1f}x"
-    )
+    for unit, ours, old in zip(("CPU-seconds", "GB", "seconds"), now, then, strict=True):
+        print(f"cortex, {unit}: {ours:.2f}; {FIRST_RELEASE} takes {old:.2f}: {old / ours:.1f}x")
 
 
 def write_cells(path, states, width, per_cell, random):
@@ -232,7 +231,7 @@ def many_cells():
                 write_cells(folder / f"{view}.h5ad", states, 20_000, per_cell, random)
             job = {"views": {v: f"{v}.h5ad" for v in ("rna", "atac")}, "model": {"n_dlvs": N_DLVS}}
             (folder / "job.yaml").write_text(json.dumps(job))
-            seconds, gigabytes = measured_run(folder / "job.yaml", folder / "run")
+            seconds, gigabytes, _ = measured_run(folder / "job.yaml", folder / "run")
             bits = json.loads((folder / "run/metrics.json").read_text())["test"]["bits"]
         print(f"{n_cells:,} cells: {seconds:.0f} CPU-seconds, {gigabytes:.2f} GB, {bits:.2f} bits")
 

@@ -70,7 +70,7 @@ def step(name, make_encoder, batch_size, encoder_penalty, head_penalty, calls):
     settings, cohort = lung(model=model, train={"epochs": 1})
     widths = dict(zip(VIEWS, cohort.layout.widths, strict=True))
     plan = plan_fit(settings, cohort, {view: make_encoder(p) for view, p in widths.items()})
-    loop = Loop(plan.model().train(), plan.schedule, Reducer(), 0)
+    loop = Loop(plan.model().train(), plan.schedule, Reducer(), 0, batch_size)
     batch = Batch.of(cohort.shards.held[:batch_size], complete=True)
     steps = [partial(loop.step, batch, 1e-4)]
     for head in HEADS:

@@ -71,7 +71,8 @@ class DeepFit:
         quicken_linear_layers(model)
         enough = _STEPS * self._batch_size // feed.layout.n_training
         epochs = self.most_epochs or int(np.clip(enough, _FEWEST_EPOCHS, _MOST_EPOCHS))
-        return model, Loop(model, Schedule(epochs, _LEARNING_RATE, _DECAY), feed.reducer, seed)
+        schedule = Schedule(epochs, _LEARNING_RATE, _DECAY)
+        return model, Loop(model, schedule, feed.reducer, seed, self._batch_size)
 
     def _validated(self, options: dict[str, float], feed: Feed) -> Iterator[tuple[float, int]]:
         """Validation scores and their epochs, until they stop rising."""

@@ -3,10 +3,12 @@
 import math
 import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from dlvpm_dist.errors import some
@@ -39,15 +41,22 @@ def fit(plan: Plan, worker: Worker, checkpoint: Checkpoint | None = None) -> Fit
     Every worker calls this, and gets the same result.
     """
     started, fitting = time.perf_counter(), _Fitting(plan, worker, checkpoint)
-    choice = fitting.select()
-    learner, scores = fitting.refit(choice)
+    with _numpy_on_one_thread():
+        choice = fitting.select()
+        learner, scores = fitting.refit(choice)
     weights, seconds = learner.model.cpu().state_dict(), time.perf_counter() - started
     return Fit(weights, scores, learner.starts, fitting.history, choice, seconds)
 
 
 def select(plan: Plan, worker: Worker, checkpoint: Checkpoint | None = None) -> Choice:
     """The first half of `fit`, which is all that a trial of a sweep needs."""
-    return _Fitting(plan, worker, checkpoint).select()
+    with _numpy_on_one_thread():
+        return _Fitting(plan, worker, checkpoint).select()
+
+
+def _numpy_on_one_thread() -> AbstractContextManager[None]:
+    """Its products in a fit are small, and its idle threads would spin on torch's cores."""
+    return ThreadpoolController().select(prefix="libscipy_openblas").limit(limits=1)
 
 
 class _Fitting:
@@ -117,7 +126,7 @@ class _Fitting:
         self, learner: Learner, inputs: Feed, phase: str, until: int
     ) -> Iterator[tuple[Loop, Record]]:
         plan, rows = self.plan, learner.rows
-        loop = Loop(learner.model, plan.schedule, self.worker.reducer, plan.seed)
+        loop = Loop(learner.model, plan.schedule, self.worker.reducer, plan.seed, plan.batch_size)
         if self.saved_phase == phase:
             loop.restore(self.saved_state)
         for result in loop.run(partial(inputs.batches, rows, plan.batch_size), until):

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,6 +15,9 @@ from dlvpm_dist.errors import UserError
 from dlvpm_dist.maths.reducer import Reducer
 from dlvpm_dist.models.objective import Objective
 from dlvpm_dist.training.adam import Adam
+
+# With less of a step to do, a further thread burns its core in waiting and saves no time.
+_PRODUCTS_FOR_A_THREAD = 2**26
 
 
 class DivergedError(UserError):
@@ -43,14 +47,21 @@ class EpochResult(NamedTuple):
 
 class Loop:
     def __init__(
-        self, objective: Objective, schedule: Schedule, reducer: Reducer, seed: int
+        self,
+        objective: Objective,
+        schedule: Schedule,
+        reducer: Reducer,
+        seed: int,
+        batch_size: float = math.inf,
     ) -> None:
         self.objective, self.schedule, self.reducer, self.seed = objective, schedule, reducer, seed
         self.optimizer = Adam(objective.parameter_groups())
         self.device = next(objective.parameters()).device
         self.epoch = self.steps = 0
         # For small activations such as GELU, calling oneDNN takes longer than the work.
-        self._needs_onednn = any(p.dim() > 2 for p in objective.parameters())
+        self._convolves = any(p.dim() > 2 for p in objective.parameters())
+        products = batch_size * sum(p.numel() for p in objective.parameters()) / reducer.world_size
+        self._most_threads = math.inf if self._convolves else products / _PRODUCTS_FOR_A_THREAD
         self.module: nn.Module = objective
         if reducer.world_size > 1:
             # Buffers come from all-reduced sums, so they already agree.
@@ -62,7 +73,7 @@ class Loop:
             )
 
     def step(self, batch: Any, learning_rate: float) -> Tensor:
-        with torch.backends.mkldnn.flags(self._needs_onednn, None, None, None):
+        with torch.backends.mkldnn.flags(self._convolves, None, None, None):
             loss = self.module(batch, self.steps)
             loss.backward()
         self.optimizer.step(learning_rate)
@@ -91,7 +102,8 @@ class Loop:
         rate, losses, waited = self.schedule.rate(self.epoch), [], 0.0
         self.objective.train()
         started = asked = time.perf_counter()
-        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+        devices = [self.device] if self.device.type == "cuda" else []
+        with torch.random.fork_rng(devices), _thread_limit(self._most_threads):
             self._seed_users_layers()
             for batch in batches:
                 waited += time.perf_counter() - asked
@@ -113,6 +125,16 @@ class Loop:
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)
+
+
+@contextmanager
+def _thread_limit(most: float) -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(int(np.clip(most, 1, threads)))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 _BUFFER_SYNC_KEY = "forward_sync_buffers" if torch.__version__ >= "2.13" else "broadcast_buffers"
