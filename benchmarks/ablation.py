@@ -20,11 +20,11 @@ from dlvpm_dist import constants
 from dlvpm_dist.config.job import FitSettings
 from dlvpm_dist.data.splits import Division
 from dlvpm_dist.examples.simulation import Simulation
+from dlvpm_dist.pipeline.prepare import prepare_division
 from dlvpm_dist.readers import read_cohort
 from dlvpm_dist.training.fit import select
 from dlvpm_dist.training.plan import plan_fit
 from dlvpm_dist.training.worker import Worker
-from dlvpm_dist.workflows.prepare import prepare_division
 
 
 def large(make, most=None):

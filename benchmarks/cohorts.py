@@ -19,8 +19,8 @@ from dlvpm_dist.config.job import FitSettings
 from dlvpm_dist.data.splits import Division
 from dlvpm_dist.examples.simulation import Simulation
 from dlvpm_dist.examples.writing import write_tsv
+from dlvpm_dist.pipeline.prepare import prepare_division
 from dlvpm_dist.readers import read_cohort
-from dlvpm_dist.workflows.prepare import prepare_division
 
 
 def streaming():

@@ -15,12 +15,12 @@ from dlvpm_dist.config.job import FitSettings
 from dlvpm_dist.data.splits import Division
 from dlvpm_dist.examples.simulation import Simulation
 from dlvpm_dist.maths.reducer import Reducer
+from dlvpm_dist.pipeline.prepare import prepare_division
 from dlvpm_dist.readers import read_cohort
 from dlvpm_dist.training.feed import Feed
 from dlvpm_dist.training.learner import Learner
 from dlvpm_dist.training.loop import Loop
 from dlvpm_dist.training.plan import plan_fit
-from dlvpm_dist.workflows.prepare import prepare_division
 
 LATENCY, BYTES_PER_SECOND = 50e-6, 25e9 / 8
 WORKERS = (8, 64)

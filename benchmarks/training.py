@@ -19,8 +19,8 @@ from peer import HEADS, path_matrix, peer_model, run_tutorial, tutorial_encoder
 
 from dlvpm_dist import DLVPM
 from dlvpm_dist.baselines import classical
+from dlvpm_dist.compute import Compute
 from dlvpm_dist.config.job import FitSettings
-from dlvpm_dist.config.loading import load_job
 from dlvpm_dist.data.splits import Division
 from dlvpm_dist.data.stored_cohort import save_cohort
 from dlvpm_dist.examples.lung import lung_views
@@ -30,13 +30,12 @@ from dlvpm_dist.maths.orthogonalization import gram_schmidt
 from dlvpm_dist.maths.products import linear
 from dlvpm_dist.maths.reducer import Reducer
 from dlvpm_dist.models.batch import Batch
+from dlvpm_dist.pipeline.job import load_job
+from dlvpm_dist.pipeline.prepare import prepare_division, read_and_divide
 from dlvpm_dist.readers import read_cohort
 from dlvpm_dist.training.fit import fit
 from dlvpm_dist.training.loop import Loop
 from dlvpm_dist.training.plan import plan_fit
-from dlvpm_dist.workflows.compute import Compute
-from dlvpm_dist.workflows.prepare import prepare_division, read_and_divide
-from dlvpm_dist.workflows.train import fit_on
 
 VIEWS, TEST = lung_views()
 EDGES = [("rna", view) for view in VIEWS if view != "rna"]
@@ -137,7 +136,7 @@ def mofa():
     }
     job = load_job(str(Path(__file__).parents[1] / "jobs/breast.yaml"), changes)
     cohort = prepare_division(*read_and_divide(job), job)
-    ours = timed(lambda: fit_on(Compute(0, "cpu"), plan_fit(job, cohort)))[0]
+    ours = timed(lambda: Compute(0, "cpu").fit(plan_fit(job, cohort)))[0]
     theirs = timed(classical.mofa, cohort, job, None)[0]
     print(f"Breast cohort: ours {ours:.1f} s; MOFA+ {theirs:.1f} s; {theirs / ours:.1f}x")
 

@@ -80,9 +80,9 @@ def compare_objectives(options, labels, patients):
 
 
 def compare_workers(options, labels, patients):
+    from dlvpm_dist.compute import Compute
     from dlvpm_dist.runtime.cluster import ray_cluster
     from dlvpm_dist.runtime.data import stream_tables
-    from dlvpm_dist.workflows.compute import Compute
 
     chosen = {name: patients[name] for name in labels.index[: options.batch_size]}
     plan = TwinsPlan(

@@ -3,20 +3,20 @@
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
+from dlvpm_dist.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from dlvpm_dist.errors import UserError as UserError
     from dlvpm_dist.estimator import DLVPM as DLVPM
     from dlvpm_dist.estimator import load as load
     from dlvpm_dist.maths.confounds import ConfoundRemoval as ConfoundRemoval
-    from dlvpm_dist.workflows.run import run as run
-
-__version__ = "0.2.0"
+    from dlvpm_dist.pipeline.run import run as run
 
 # Imported on first use, so that the command line starts without torch.
 _MODULES = {
     "DLVPM": "estimator",
     "load": "estimator",
-    "run": "workflows.run",
+    "run": "pipeline.run",
     "ConfoundRemoval": "maths.confounds",
     "UserError": "errors",
 }

@@ -16,11 +16,9 @@ from typing import Any
 
 import pandas as pd
 
-from dlvpm_dist.config.analyses import ANALYSES
+from dlvpm_dist.analysis.registry import ANALYSES
 from dlvpm_dist.errors import UserError, suggestion
-from dlvpm_dist.workflows.analyze import settings_for, tables_of
-from dlvpm_dist.workflows.finished_run import FinishedRun
-from dlvpm_dist.workflows.revisit import add_comparison, rewrite_report
+from dlvpm_dist.pipeline.revisit import add_comparison, analysis_tables, rewrite_report
 
 Folder = str | os.PathLike[str]
 
@@ -31,8 +29,7 @@ def tables(
     """All of an analysis's tables. Attributions need a user's own `encoders` again, by view."""
     if analysis not in ANALYSES:
         raise UserError(f"There is no analysis '{analysis}'. {suggestion(analysis, ANALYSES)}")
-    run = FinishedRun.open(os.fspath(folder), encoders)
-    return tables_of(run, analysis, settings_for(run, analysis, _plain(keys)))
+    return analysis_tables(os.fspath(folder), analysis, _plain(keys), encoders)
 
 
 def compare(folder: Folder, workers: int | None = None, **keys: Any) -> pd.DataFrame:

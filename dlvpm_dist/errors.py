@@ -2,8 +2,9 @@
 
 import difflib
 import importlib
+import logging
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from types import ModuleType
 
 
@@ -29,11 +30,21 @@ def some(items: Iterable[object], most: int = 3) -> str:
 
 
 @contextmanager
-def naming_view(name: str) -> Iterator[None]:
+def naming(place: str) -> Iterator[None]:
+    """Say where a mistake lies, before its message."""
     try:
         yield
     except UserError as error:
-        raise UserError(f"View '{name}': {error}") from None
+        raise UserError(f"{place}: {error}") from None
+
+
+def naming_view(name: str) -> AbstractContextManager[None]:
+    return naming(f"View '{name}'")
+
+
+def is_verbose() -> bool:
+    """Say whether other libraries' own messages are wanted too."""
+    return logging.getLogger("dlvpm_dist").level == logging.DEBUG
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

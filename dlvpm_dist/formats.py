@@ -1,7 +1,7 @@
 """The versioned JSON file that describes each stored folder. It is written last, so a folder
 that has one is whole."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from dlvpm_dist import storage
@@ -16,17 +16,20 @@ VERSIONS = {
     "split": 1,
     "twins": 1,
     "embedder": 1,
+    "example": 1,
 }
 
 
 Manifest = dict[str, Any]
+Migrations = Mapping[tuple[str, int], Callable[[Manifest], Manifest]]
+"""By kind and version: the step to the next version."""
 
 
 def _model_from_1(model: Manifest) -> Manifest:
-    """Its weights belong to that version's encoders, and every confound to all views."""
+    """Keep that version's encoders, give every confound to all views, and list no checksums."""
     owners = [None] * model["architecture"]["n_confounds"]
     older = {"objective": "correlation", "encoder_version": 1, "confound_owners": owners}
-    return model | {"architecture": model["architecture"] | older}
+    return model | {"architecture": model["architecture"] | older, "files": {}}
 
 
 def _cohort_from_1(cohort: Manifest) -> Manifest:
@@ -36,13 +39,7 @@ def _cohort_from_1(cohort: Manifest) -> Manifest:
     return cohort | {"layout": layout | added}
 
 
-# By kind and version: the step to the next version. A run's manifest is as it was, and its
-# metrics only gained keys.
-_MIGRATIONS: dict[tuple[str, int], Callable[[Manifest], Manifest]] = {
-    ("model", 1): _model_from_1,
-    ("cohort", 1): _cohort_from_1,
-    ("run", 1): dict,
-}
+_MIGRATIONS: Migrations = {("model", 1): _model_from_1, ("cohort", 1): _cohort_from_1}
 
 
 def manifest_location(folder: str, kind: str) -> str:
@@ -58,12 +55,7 @@ def write_manifest(folder: str, kind: str, content: dict[str, Any]) -> None:
     storage.write_json(manifest_location(folder, kind), header | content)
 
 
-def is_current(folder: str, kind: str) -> bool:
-    """Whether it was written at this release's format version."""
-    return storage.read_json(manifest_location(folder, kind)).get("version") == VERSIONS[kind]
-
-
-def read_manifest(folder: str, kind: str) -> dict[str, Any]:
+def read_manifest(folder: str, kind: str, migrations: Migrations = _MIGRATIONS) -> Manifest:
     location = manifest_location(folder, kind)
     if not storage.exists(location):
         raise UserError(f"{folder} holds no {kind}: it has no {kind}.json.")
@@ -71,9 +63,9 @@ def read_manifest(folder: str, kind: str) -> dict[str, Any]:
     if not isinstance(content, dict) or content.pop("format", None) != f"dlvpm-{kind}":
         raise UserError(f"{location} was not written by dlvpm.")
     version = content.pop("version", None)
-    while isinstance(version, int) and (kind, version) in _MIGRATIONS:
+    while isinstance(version, int) and (kind, version) in migrations:
         try:
-            content, version = _MIGRATIONS[kind, version](content), version + 1
+            content, version = migrations[kind, version](content), version + 1
         except (KeyError, TypeError) as error:
             raise UserError(f"{location} is damaged: {error!r}") from error
     if version != VERSIONS[kind]:

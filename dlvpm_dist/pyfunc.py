@@ -8,7 +8,7 @@ import pandas as pd
 from dlvpm_dist.data.feature_names import match_features
 from dlvpm_dist.errors import UserError, some
 from dlvpm_dist.estimator import DLVPM, load
-from dlvpm_dist.readers import headings
+from dlvpm_dist.readers.ids import headings
 
 _CONFOUNDS = "clinical"
 

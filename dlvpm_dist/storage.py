@@ -3,6 +3,8 @@
 import json
 import os
 import posixpath
+import re
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -44,6 +46,14 @@ def locate(location: str) -> tuple[fs.FileSystem, str]:
     return _bucket_filesystem(uri.scheme, uri.netloc, uri.query), (bucket + uri.path).rstrip("/")
 
 
+def absolute(location: str) -> str:
+    return location if is_uri(location) else os.path.abspath(location)
+
+
+def base_name(location: str) -> str:
+    return posixpath.basename(locate(location)[1])
+
+
 def info(location: str) -> fs.FileInfo:
     filesystem, path = locate(location)
     return filesystem.get_file_info(path)
@@ -67,6 +77,13 @@ def file_infos(folder: str) -> dict[str, fs.FileInfo]:
 
 def list_files(folder: str) -> list[str]:
     return list(file_infos(folder))
+
+
+def list_folder(folder: str) -> dict[str, bool]:
+    """The names directly in a folder, and whether each is a folder."""
+    filesystem, path = locate(folder)
+    entries = filesystem.get_file_info(fs.FileSelector(path, allow_not_found=True))
+    return {entry.base_name: not entry.is_file for entry in entries}
 
 
 def open_file(location: str) -> pa.NativeFile:
@@ -105,10 +122,28 @@ def create_file(location: str) -> Iterator[pa.NativeFile]:
 def remove(location: str) -> None:
     """Delete a file or a folder, if it exists."""
     filesystem, path = locate(location)
-    if is_folder(location):
-        filesystem.delete_dir(path)
-    elif exists(location):
-        filesystem.delete_file(path)
+    with suppress(FileNotFoundError):  # A folder in Google's store may have no object of its own.
+        if is_folder(location):
+            filesystem.delete_dir(path)
+        elif exists(location):
+            filesystem.delete_file(path)
+
+
+def remove_partial_files(folder: str) -> None:
+    """Delete what `create_file` left when its process was killed."""
+    for name in () if is_uri(folder) or not is_folder(folder) else list_files(folder):
+        if re.search(r"\.[0-9a-f]{8}\.partial$", name):
+            remove(join(folder, name))
+
+
+def move(source: str, target: str) -> None:
+    """Move a file within one disk or bucket, over any file that is there."""
+    filesystem, path = locate(target)
+    if isinstance(filesystem, fs.LocalFileSystem):
+        filesystem.create_dir(posixpath.dirname(path))
+        shutil.move(locate(source)[1], path)
+    else:
+        filesystem.move(locate(source)[1], path)
 
 
 def read_bytes(location: str) -> bytes:
@@ -124,7 +159,7 @@ def write_bytes(location: str, content: bytes) -> None:
 def read_json(location: str) -> Any:
     try:
         return json.loads(read_bytes(location))
-    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise UserError(f"{location} is damaged: {error}") from error
 
 

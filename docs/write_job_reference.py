@@ -8,8 +8,9 @@ from typing import Literal, get_args, get_origin
 from pydantic import BaseModel
 
 from dlvpm_dist.config.cohort import Preprocessing
-from dlvpm_dist.config.job import HistologyView, Job, View
+from dlvpm_dist.config.job import HistologyView, View
 from dlvpm_dist.config.model import EncoderSettings
+from dlvpm_dist.pipeline.job import Job
 
 OPENING = """# Job reference
 

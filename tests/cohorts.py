@@ -5,16 +5,16 @@ import pandas as pd
 import torch
 
 from dlvpm_dist.analysis.novelty import judge_dlvs
-from dlvpm_dist.bundle import Bundle
 from dlvpm_dist.config.job import FitSettings
 from dlvpm_dist.config.loading import validated
 from dlvpm_dist.data.matrix import Matrix, RawCohort
 from dlvpm_dist.data.splits import Division
+from dlvpm_dist.inference.bundle import Bundle
 from dlvpm_dist.maths.agreement import Agreement
+from dlvpm_dist.pipeline.prepare import prepare_division
 from dlvpm_dist.training.fit import fit
 from dlvpm_dist.training.plan import plan_fit
 from dlvpm_dist.training.worker import Worker
-from dlvpm_dist.workflows.prepare import prepare_division
 
 CPU = torch.device("cpu")
 

@@ -1,9 +1,12 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
+import yaml
 
 from dlvpm_dist.tracking.tracker import OFFLINE
+from tests.commands import command
 
 os.environ.update(OFFLINE)
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
@@ -26,3 +29,21 @@ def ray_cluster():
 
     with ray_cluster(workers=2) as cluster:
         yield cluster
+
+
+@pytest.fixture(scope="session")
+def _small_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("small")
+    command("simulate", "--out", folder / "cohort", "--samples", 150, "--features", 20)
+    job = yaml.safe_load((folder / "cohort/job.yaml").read_text())
+    job |= {"mlflow": False, "train": {"epochs": 2}, "analyses": {"loci": {"permutations": 19}}}
+    (folder / "cohort/quick.yaml").write_text(yaml.safe_dump(job, sort_keys=False))
+    command("run", folder / "cohort/quick.yaml", "--out", folder / "run")
+    return folder
+
+
+@pytest.fixture
+def here(_small_run, tmp_path, monkeypatch):
+    """The working folder, with `cohort/quick.yaml` and its finished `run`."""
+    monkeypatch.chdir(shutil.copytree(_small_run, tmp_path, dirs_exist_ok=True))
+    return tmp_path

@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from dlvpm_dist.cli import app
-from dlvpm_dist.config.loading import load_job
+from dlvpm_dist.pipeline.job import load_job
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

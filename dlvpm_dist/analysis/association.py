@@ -1,12 +1,15 @@
 """DLVs against any outside table: clinical variables, dependency scores, cell types."""
 
+import posixpath
 from collections.abc import Iterator
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 
+from dlvpm_dist import storage
+from dlvpm_dist.analysis.base import Inference, Tables
 from dlvpm_dist.analysis.design import (
     Adjustment,
     as_numbers,
@@ -14,12 +17,120 @@ from dlvpm_dist.analysis.design import (
     confound_matrix,
     indicators,
 )
+from dlvpm_dist.analysis.finished_run import FinishedRun
 from dlvpm_dist.analysis.inference import correlation_p, false_discovery_rates, row_groups
 from dlvpm_dist.analysis.scores import FEWEST_PATIENTS, Scores, shared_patients, view_scores
-from dlvpm_dist.errors import UserError
+from dlvpm_dist.config.inputs import TableInput
+from dlvpm_dist.config.section import Listed, Location, Names
+from dlvpm_dist.errors import UserError, suggestion
+from dlvpm_dist.readers import read_table
+from dlvpm_dist.report import charts
+from dlvpm_dist.report.parts import MOST_DLVS_SHOWN, Figure, Part, Section, Table
+from dlvpm_dist.report.wording import counted, dlv_title, listing, numbers, p_values
 
 COLUMNS = ["view", "dlv", "variable", "kind", "patients", "r", "p", "fdr", "note"]
 NO_VARIATION = "It does not vary among these samples once the confounds are removed."
+_FDR = 0.05
+_VARIABLES_IN_FIGURE = 12
+
+
+class Association(Inference):
+    """Test the DLVs against the columns of the clinical table, or of any other."""
+
+    on_applied = True
+    subject = ("table", "view", "variable")
+
+    table: Annotated[tuple[Location, ...], Listed] = ()
+    """One or more files with a row for each sample. Default: the clinical table."""
+    id_column: str | None = None
+    """The tables' column of IDs. By default it is found by its name or by its IDs."""
+    sheet: str | None = None
+    """The sheet of an Excel workbook."""
+    columns: Names = ()
+    """The columns to test. Default: all."""
+    views: Names = ()
+    """The views whose DLVs are tested. Default: all."""
+    method: Literal["pearson", "spearman"] = "pearson"
+    """The correlation for numeric columns."""
+
+    def check(self, run: FinishedRun) -> None:
+        super().check(run)
+        run.views(self.views)
+        self._outside_tables(run)
+
+    def tables(self, run: FinishedRun) -> Tables:
+        scores, confounds = self.held_out(run), run.confounds(self.confounds)
+        scores = {view: view_scores(scores, view) for view in self.views or scores}
+        pages = {
+            name: associate(scores, table, confounds, self.method)
+            for name, table in self._outside_tables(run).items()
+        }
+        table = pd.concat(pages, names=["table", None]).reset_index("table")
+        return {"association": table.reset_index(drop=True)}
+
+    @staticmethod
+    def section(tables: Tables) -> Section:
+        parts: list[Part] = []
+        findings = []
+        for name, table in tables["association"].groupby("table", sort=False):
+            tested = table.dropna(subset="p")
+            found = tested.loc[tested["fdr"] < _FDR, "variable"].unique()
+            findings.append(
+                f"In {name}, {len(found):,} of {counted(tested['variable'].nunique(), 'variable')} "
+                f"tested go with some DLV{f': {listing(found)}' if len(found) else ''}."
+            )
+            variables = tested["variable"].unique()[:_VARIABLES_IN_FIGURE]
+            dlvs = sorted(tested["dlv"].unique(), key=lambda dlv: (len(dlv), dlv))[:MOST_DLVS_SHOWN]
+            for view, page in tested[tested["variable"].isin(variables)].groupby("view"):
+                r, fdr = (
+                    page.pivot(index="variable", columns="dlv", values=values)
+                    .reindex(index=variables, columns=dlvs)
+                    .rename(columns=dlv_title)
+                    for values in ("r", "fdr")
+                )
+                parts.append(Figure(f"{view} and {name}", charts.heat_map(r, fdr < _FDR)))
+            best = tested.head(30)
+            columns = {
+                "Variable": best["variable"],
+                "Kind": best["kind"],
+                "View": best["view"],
+                "DLV": best["dlv"].map(dlv_title),
+                "Samples": best["patients"],
+                "r": numbers(best["r"]),
+                "FDR": p_values(best["fdr"]),
+            }
+            parts.append(Table(columns, f"The strongest associations in {name}", folded=True))
+        return Section(
+            "Associations",
+            " ".join(findings),
+            "Each cell is a partial correlation. For a variable with categories it has no sign, "
+            "and "
+            f"grows by chance with their number. A star marks a false discovery rate under {_FDR}, "
+            "over all of a table's tests.",
+            parts,
+        )
+
+    def _outside_tables(self, run: FinishedRun) -> Tables:
+        patients = run.score_table["sample"].unique() if run.applied else run.cohort.patients
+        names = [posixpath.basename(storage.locate(path)[1]) for path in self.table]
+        options = self.model_dump(include={"id_column", "sheet"})
+        tables = {
+            name if names.count(name) == 1 else f"{name} ({number + 1})": read_table(
+                TableInput(path=path, **options), patients
+            )
+            for number, (name, path) in enumerate(zip(names, self.table, strict=True))
+        }
+        if not tables:
+            if run.clinical is None:
+                raise UserError("There is no clinical table, so give a file as `table`.")
+            tables["the clinical table"] = run.clinical
+        if not self.columns:
+            return tables
+        known = [column for table in tables.values() for column in table]
+        for column in set(self.columns).difference(known):
+            raise UserError(f"No table has a column '{column}'. {suggestion(column, known)}")
+        chosen = {name: table.filter(set(self.columns)) for name, table in tables.items()}
+        return {name: table.sort_index(axis=1) for name, table in chosen.items() if table.shape[1]}
 
 
 def associate(
@@ -82,7 +193,9 @@ class _Tester:
         return Adjustment(self.design[rows])
 
     def _unit(self, values: np.ndarray, adjustment: Adjustment) -> np.ndarray:
-        return adjustment.unit_residuals(stats.rankdata(values, axis=0) if self.ranked else values)
+        return adjustment.unit_residuals(
+            scipy.stats.rankdata(values, axis=0) if self.ranked else values
+        )
 
     def _numbers(self, variables: list, values: np.ndarray, rows: np.ndarray) -> pd.DataFrame:
         adjustment = self._adjustment(rows)
@@ -102,7 +215,7 @@ class _Tester:
         if not used:
             raise UserError(NO_VARIATION)
         explained = ((levels.T @ self._unit(self.dlvs[rows], adjustment)) ** 2).sum(axis=0)
-        p = stats.beta.sf(explained, used / 2, (adjustment.degrees_of_freedom - used) / 2)
+        p = scipy.stats.beta.sf(explained, used / 2, (adjustment.degrees_of_freedom - used) / 2)
         return self._page([column.name], "categories", rows.sum(), np.sqrt(explained), p)
 
     def _untested(self, variables: list, kind: str, patients: int, why: str) -> pd.DataFrame:

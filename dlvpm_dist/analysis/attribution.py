@@ -1,19 +1,110 @@
 """Integrated gradients (Sundararajan et al. 2017): each feature's share of one sample's DLVs."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-import torch
-from scipy.special import roots_legendre
+import scipy
+from pydantic import PositiveInt
 
-from dlvpm_dist.errors import UserError
+from dlvpm_dist.analysis.base import Analysis, Tables
+from dlvpm_dist.analysis.finished_run import FinishedRun, patients_of
+from dlvpm_dist.config.section import Names
+from dlvpm_dist.data.sparse_view import column_means
+from dlvpm_dist.errors import UserError, some
+from dlvpm_dist.report import charts
+from dlvpm_dist.report.parts import MOST_DLVS_SHOWN, Figure, Section
+from dlvpm_dist.report.svg import shortened
+from dlvpm_dist.report.wording import counted, listing
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 STEPS = (32, 128, 512, 2048)
 STEPS_AT_ONCE = 256
 TOLERANCE = 0.01
 
-Scorer = Callable[[torch.Tensor], torch.Tensor]
+Scorer = Callable[["Tensor"], "Tensor"]
+_PATIENTS_AT_ONCE = 32
+
+
+class Attributions(Analysis):
+    """Share out each sample's DLVs among the features, by integrated gradients."""
+
+    loads_model = True
+    subject = ("view",)
+
+    views: Names = ()
+    """The views to explain. Default: all but histology."""
+    samples: Names = ()
+    """The samples to explain. Default: the test samples."""
+    max_patients: PositiveInt = 200
+    """Of more test samples than this, a seeded draw is explained."""
+    top: PositiveInt = 20
+    """How many features are kept for each sample and DLV."""
+
+    def check(self, run: FinishedRun) -> None:
+        run.views(self.views)
+        cohort = run.cohort
+        if unknown := sorted(set(self.samples).difference(cohort.patients)):
+            raise UserError(f"The cohort lacks {some(unknown)}. It has {some(cohort.patients)}.")
+        if not self.samples and not cohort.layout.test:
+            raise UserError("No sample is held out, so name the samples to explain as `samples`.")
+
+    def tables(self, run: FinishedRun) -> Tables:
+        from dlvpm_dist.inference.bundle import Bundle
+
+        bundle, sample = Bundle.load(run.location("model"), run.encoders), run.cohort.sample
+        bundle.network.requires_grad_(False)
+        patients = pd.Index(self.samples or patients_of(run.scores("test", self.max_patients)))
+        tops, means = [], []
+        for view in self.views or run.omics_views:
+            number, features = bundle.view_number(view), run.features(view, patients)
+            average = column_means(sample.views[number][sample.present[:, number]])
+            total = 0
+            for start in range(0, len(features), _PATIENTS_AT_ONCE):
+                inputs = features.iloc[start : start + _PATIENTS_AT_ONCE]
+                shares = integrated_gradients(
+                    partial(bundle.network.scores, number), inputs, average
+                )
+                tops.append(top_attributions(shares, self.top).assign(view=view))
+                total += shares.abs().groupby("dlv", sort=False).sum()
+            if isinstance(total, pd.DataFrame):
+                mean = top_attributions(total / len(features), features.shape[1])
+                means.append(mean.assign(view=view, patients=len(features)))
+        if not tops:
+            raise UserError(f"None of those views was measured in {some(patients)}.")
+        order = ["view", "dlv", "feature", "attribution"]
+        overall = pd.concat(means, ignore_index=True)[[*order, "patients"]]
+        return {
+            "attributions": pd.concat(tops, ignore_index=True)[["sample", *order]],
+            "mean_attributions": overall.rename(columns={"attribution": "mean_absolute"}),
+        }
+
+    @staticmethod
+    def section(tables: Tables) -> Section:
+        means = tables["mean_attributions"]
+        dlvs = means["dlv"].unique()[:MOST_DLVS_SHOWN]
+        figures, leaders = [], []
+        for view, page in means[means["dlv"].isin(dlvs)].groupby("view", sort=False):
+            top = page.groupby("dlv", sort=False).head(max(3, 15 // len(dlvs)))
+            names = top["feature"].map(partial(shortened, most=22))
+            labels = names + " · " + top["dlv"].str.removeprefix("dlv")
+            plot = charts.bars(labels, top["mean_absolute"], "Mean absolute attribution")
+            few = bool(page["patients"].min() < 10)
+            figures.append(Figure(f"{view}: the most used features · DLV", plot, patient_level=few))
+            leaders.append(f"{page['feature'].iloc[0]} in {view}")
+        explained = counted(tables["attributions"]["sample"].nunique(), "sample")
+        return Section(
+            "Attributions",
+            f"Over {explained}, the features that move DLV 1 most are {listing(leaders)}.",
+            "Integrated gradients share out the difference between a sample's DLV and that of the "
+            "average training sample. This describes the model, not the biology: correlated "
+            "features split their credit. The first file has each sample's own leading features.",
+            figures,
+        )
 
 
 def integrated_gradients(
@@ -25,6 +116,8 @@ def integrated_gradients(
     baseline of zeros is the average training sample when the inputs are standardised.
     Steps are added, sample by sample, until the sums are right to 1% of the largest DLV.
     """
+    import torch
+
     values = torch.tensor(inputs.to_numpy(np.float32))
     if inputs.empty or not values.isfinite().all():
         raise UserError("Attributions need at least one sample, and no missing values.")
@@ -48,9 +141,8 @@ def top_attributions(attributions: pd.DataFrame, count: int = 20) -> pd.DataFram
     return pd.DataFrame(table, attributions.index.repeat(top.shape[1])).reset_index()
 
 
-def _converged(score: Scorer, start: torch.Tensor, end: torch.Tensor, name: str) -> torch.Tensor:
-    with torch.no_grad():
-        change = score(end[None])[0] - score(start[None])[0]
+def _converged(score: Scorer, start: "Tensor", end: "Tensor", name: str) -> "Tensor":
+    change = (score(end[None])[0] - score(start[None])[0]).detach()
     for steps in STEPS:
         shares = _mean_gradient(score, start, end, steps) * (end - start)
         rounding = 1e-5 * shares.abs().sum(dim=1)
@@ -62,11 +154,11 @@ def _converged(score: Scorer, start: torch.Tensor, end: torch.Tensor, name: str)
     )
 
 
-def _mean_gradient(
-    score: Scorer, start: torch.Tensor, end: torch.Tensor, steps: int
-) -> torch.Tensor:
+def _mean_gradient(score: Scorer, start: "Tensor", end: "Tensor", steps: int) -> "Tensor":
     """[dlvs, features], by Gauss-Legendre quadrature along the straight path."""
-    nodes, weights = (torch.tensor(part).float() for part in roots_legendre(steps))
+    import torch
+
+    nodes, weights = (torch.tensor(part).float() for part in scipy.special.roots_legendre(steps))
     parts = []
     for where, weight in zip(nodes.split(STEPS_AT_ONCE), weights.split(STEPS_AT_ONCE), strict=True):
         with torch.enable_grad():

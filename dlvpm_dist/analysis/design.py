@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from dlvpm_dist.errors import UserError, some
+from dlvpm_dist.maths.regression import ConfoundRegression
 
 FEWEST_DEGREES_OF_FREEDOM = 4
 
@@ -71,22 +72,18 @@ def column_space(values: np.ndarray) -> np.ndarray:
     return directions[:, lengths > 1e-7]
 
 
-class Adjustment:
-    """Least-squares removal of an intercept and the confounds, within one set of samples."""
+class Adjustment(ConfoundRegression):
+    """The removal of confounds for a test, which needs degrees of freedom to be left."""
 
     def __init__(self, design: np.ndarray) -> None:
-        patients = len(design)
-        varying = column_space(unit_columns(design - design.mean(axis=0), design))
-        self.basis = np.hstack([np.full((patients, 1), patients**-0.5), varying])
-        self.degrees_of_freedom = patients - self.basis.shape[1]
+        super().__init__(design)
+        patients, used = self.basis.shape
+        self.degrees_of_freedom = patients - used
         if self.degrees_of_freedom < FEWEST_DEGREES_OF_FREEDOM:
             raise UserError(
-                f"{patients} samples are too few for a test with {varying.shape[1]} confound "
+                f"{patients} samples are too few for a test with {used - 1} confound "
                 "columns. Use more samples, such as out-of-fold scores, or fewer confounds."
             )
-
-    def residuals(self, values: np.ndarray) -> np.ndarray:
-        return values - self.basis @ (self.basis.T @ values)
 
     def unit_residuals(self, values: np.ndarray) -> np.ndarray:
         """Columns whose inner products are partial correlations."""
@@ -101,10 +98,7 @@ def clear_confounds(
         return values
     design = confound_matrix(confounds, values.index)
     fitted = values.index.isin(fit_on)
-    centred = design - design[fitted].mean(axis=0)
-    spread = centred[fitted].std(axis=0)
-    centred /= np.where(spread > 1e-12, spread, np.inf)
-    unseen = (design[:, spread <= 1e-12] != design[fitted][0, spread <= 1e-12]).any(axis=1)
-    centred[unseen] = 0
-    effects = np.linalg.lstsq(centred[fitted], values.to_numpy(float)[fitted], rcond=1e-9)[0]
-    return values - centred @ effects
+    regression = ConfoundRegression(design[fitted])
+    is_seen = np.isclose(design, regression.mean)[:, ~regression.varies].all(1, keepdims=True)
+    slopes = regression.coefficients(values.to_numpy(float)[fitted])[1:]
+    return values - (design - regression.mean) * is_seen @ slopes

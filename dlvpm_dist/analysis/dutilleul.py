@@ -9,8 +9,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 import pandas as pd
-from scipy.spatial import ConvexHull, KDTree
-from scipy.spatial.distance import cdist, pdist
+import scipy
 
 from dlvpm_dist.analysis.design import Adjustment, confound_matrix
 from dlvpm_dist.analysis.inference import correlation_p, false_discovery_rates
@@ -83,11 +82,15 @@ def _class_bounds(points: np.ndarray, classes: int | None) -> np.ndarray:
     """Each class's upper bound, which belongs to it."""
     distinct = np.unique(points, axis=0)
     # Joggling lets Qhull take points that lie on one line.
-    rim = ConvexHull(distinct, qhull_options="QJ").vertices if len(distinct) > 3 else slice(None)
-    diameter = pdist(distinct[rim]).max()
+    rim = (
+        scipy.spatial.ConvexHull(distinct, qhull_options="QJ").vertices
+        if len(distinct) > 3
+        else slice(None)
+    )
+    diameter = scipy.spatial.distance.pdist(distinct[rim]).max()
     if classes is not None:
         return np.append(diameter * np.arange(1, classes) / classes, np.inf)
-    bounds = [1.2 * np.median(KDTree(distinct).query(distinct, k=2)[0][:, 1])]
+    bounds = [1.2 * np.median(scipy.spatial.KDTree(distinct).query(distinct, k=2)[0][:, 1])]
     while bounds[-1] < diameter:
         bounds.append(min(bounds[-1] * CLASS_GROWTH, bounds[-1] + diameter * WIDEST_CLASS))
     return np.append(bounds[:-1], np.inf)
@@ -117,7 +120,7 @@ def _correlogram(
     products = np.zeros((len(bounds), 1 + unit.shape[1]))
     limits = bounds**2
     for i, j in combinations_with_replacement(range(len(blocks)), 2):
-        squared = cdist(places[i], places[j], "sqeuclidean")
+        squared = scipy.spatial.distance.cdist(places[i], places[j], "sqeuclidean")
         first, whole = np.searchsorted(limits, [squared.min(), squared.max()])
         mirrored = i != j
         for k in range(first, whole):

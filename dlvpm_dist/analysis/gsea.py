@@ -4,12 +4,75 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+from pydantic import PositiveInt
 
+from dlvpm_dist.analysis.base import Inference, Tables
+from dlvpm_dist.analysis.finished_run import FinishedRun, patients_of
 from dlvpm_dist.analysis.inference import block_sizes, false_discovery_rates, require_draws
+from dlvpm_dist.analysis.loci import find_loci
+from dlvpm_dist.analysis.scores import neighbours
+from dlvpm_dist.config.section import Draws, Location
 from dlvpm_dist.data.feature_names import gene_symbols, match_features
 from dlvpm_dist.errors import UserError, some
+from dlvpm_dist.readers.formats.gene_sets import read_gene_sets
+from dlvpm_dist.report import charts
+from dlvpm_dist.report.parts import MOST_DLVS_SHOWN, Figure, Part, Section, Table
+from dlvpm_dist.report.wording import counted, dlv_title, listing, number, numbers, p_values
 
 GeneSets = Mapping[str, Sequence[str]]
+_FDR = 0.1
+_SETS_IN_FIGURE = 8
+
+
+class Gsea(Inference):
+    """Find the gene sets that are enriched among a view's loci."""
+
+    subject = ("view",)
+
+    view: str
+    """The view whose features are genes."""
+    gene_sets: Location
+    """A GMT file."""
+    against: str | None = None
+    """Rank genes against this view's DLVs alone. Default: against all the linked views."""
+    min_size: PositiveInt = 15
+    """The fewest ranked genes in a tested set."""
+    max_size: PositiveInt = 500
+    """The most ranked genes in a tested set."""
+    permutations: Draws = 10_000
+    """The number of random sets of each size."""
+
+    def check(self, run: FinishedRun) -> None:
+        super().check(run)
+        run.views(filter(None, [self.view, self.against]))
+        if self.against == self.view:
+            raise UserError("`against` must be another view than the one whose genes are ranked.")
+        genes = run.cohort.preprocessors[self.view].features
+        testable_sets(genes, read_gene_sets(self.gene_sets), self.min_size, self.max_size)
+
+    def tables(self, run: FinishedRun) -> Tables:
+        scores, confounds = self.held_out(run), run.confounds(self.confounds)
+        features = run.features(self.view, patients_of(scores))
+        against = [self.against] if self.against else neighbours(self.view, run.edges)
+        # Only the statistic is used, so the fewest permutations will do.
+        loci = find_loci(features, scores, against, confounds, permutations=19)
+        sizes, sets = (self.min_size, self.max_size), read_gene_sets(self.gene_sets)
+        table = enrich_loci(loci, sets, *sizes, self.permutations, run.seed)
+        table.insert(0, "view", self.view)
+        return {"gsea": table}
+
+    @staticmethod
+    def section(tables: Tables) -> Section:
+        table = tables["gsea"].assign(name=lambda table: _short_names(table["gene_set"]))
+        pages = [_findings(view, page) for view, page in table.groupby("view", sort=False)]
+        return Section(
+            "Gene sets",
+            " ".join(finding for finding, _ in pages),
+            "Genes are ranked by the loci statistic. A positive normalised enrichment score (NES) "
+            "means that a set's genes rise with the DLV, and a negative one that they fall. Grey "
+            "bars are not significant. The test ignores co-expression, so use it to rank pathways.",
+            [part for _, parts in pages for part in parts],
+        )
 
 
 def enrich_loci(
@@ -142,3 +205,40 @@ def _test_set(
         "p": ((same_sign >= abs(score) - 1e-6).sum() + 1) / (len(same_sign) + 1),
         "leading_edge": ", ".join(symbols[leading]),
     }
+
+
+def _findings(view: str, table: pd.DataFrame) -> tuple[str, list[Part]]:
+    found = table[table["fdr"] < _FDR]
+    dlvs = list(table["dlv"].unique())[:MOST_DLVS_SHOWN]
+    parts: list[Part] = []
+    for dlv in dlvs:
+        top = table[table["dlv"] == dlv].head(_SETS_IN_FIGURE).sort_values("nes", ascending=False)
+        plot = charts.bars(top["name"], top["nes"], "NES", top["fdr"] < _FDR)
+        parts.append(Figure(f"{view}: {dlv_title(dlv)}", plot))
+    best = found.groupby("dlv", sort=False).head(30 // len(dlvs))
+    finding = (
+        f"{found['gene_set'].nunique():,} of {counted(table['gene_set'].nunique(), 'gene set')} "
+        f"are enriched in {view} for some DLV (false discovery rate {_FDR})."
+    )
+    if len(best):
+        leading = best.groupby("dlv", sort=False).head(1).head(3).itertuples()
+        leads = (f"{s.name} on {dlv_title(s.dlv)} (NES {number(s.nes, 1)})" for s in leading)
+        finding += f" Leading sets: {listing(leads)}."
+        columns = {
+            "DLV": best["dlv"].map(dlv_title),
+            "Gene set": best["gene_set"],
+            "Genes": best["size"],
+            "NES": numbers(best["nes"]),
+            "FDR": p_values(best["fdr"]),
+            "Leading edge": [listing(genes.split(", ")) for genes in best["leading_edge"]],
+        }
+        parts.append(Table(columns, f"{view}: leading sets with their genes", folded=True))
+    return finding, parts
+
+
+def _short_names(names: pd.Series) -> pd.Series:
+    """MSigDB's HALLMARK_E2F_TARGETS, without the prefix that a whole collection shares."""
+    prefixes = names.str.extract(r"^([A-Z]+_).", expand=False)
+    if prefixes.isna().any() or prefixes.nunique() > 1:
+        return names
+    return names.str.removeprefix(prefixes.iloc[0]).str.replace("_", " ")

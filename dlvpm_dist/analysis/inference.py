@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 
 from dlvpm_dist.errors import UserError
 
@@ -51,7 +51,7 @@ def paired_summary(name: str, estimates: np.ndarray, draws: np.ndarray) -> pd.Da
 
 def correlation_p(r: np.ndarray, degrees_of_freedom: np.ndarray | float) -> np.ndarray:
     """The two-sided p-value of a correlation's t-test."""
-    return stats.beta.cdf(np.clip(1 - r**2, 0, 1), degrees_of_freedom / 2, 0.5)
+    return scipy.stats.beta.cdf(np.clip(1 - r**2, 0, 1), degrees_of_freedom / 2, 0.5)
 
 
 def false_discovery_rates(p: np.ndarray) -> np.ndarray:
@@ -59,8 +59,16 @@ def false_discovery_rates(p: np.ndarray) -> np.ndarray:
     adjusted = np.full(p.shape, np.nan)
     tested = np.isfinite(p)
     if tested.any():
-        adjusted[tested] = stats.false_discovery_control(p[tested])
+        adjusted[tested] = scipy.stats.false_discovery_control(p[tested])
     return adjusted
+
+
+def stratified_folds(labels: pd.Series, folds: int, seed: int) -> list[np.ndarray]:
+    """List the positions of each fold's training samples."""
+    from sklearn.model_selection import StratifiedKFold
+
+    splitter = StratifiedKFold(folds, shuffle=True, random_state=seed)
+    return [training for training, _ in splitter.split(labels, labels)]
 
 
 def row_groups(rows: np.ndarray) -> list[np.ndarray]:

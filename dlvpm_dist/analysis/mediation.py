@@ -5,12 +5,16 @@ give the same pattern.
 """
 
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
+from pydantic import model_validator
 
+from dlvpm_dist.analysis.base import Inference, Tables
 from dlvpm_dist.analysis.design import Adjustment, confound_matrix
+from dlvpm_dist.analysis.finished_run import FinishedRun
 from dlvpm_dist.analysis.inference import (
     block_sizes,
     bootstrap_counts,
@@ -20,7 +24,78 @@ from dlvpm_dist.analysis.inference import (
     require_draws,
 )
 from dlvpm_dist.analysis.scores import Scores, shared_patients, view_scores
+from dlvpm_dist.config.section import Draws, Names
 from dlvpm_dist.errors import UserError
+from dlvpm_dist.report import charts
+from dlvpm_dist.report.parts import MOST_DLVS_SHOWN, Figure, Part, Section, Table
+from dlvpm_dist.report.wording import counted, dlv_title, intervals, listing, numbers, p_values
+
+
+class Mediation(Inference):
+    """Test whether one view's DLVs carry the link between two others."""
+
+    subject = ("source", "mediator", "outcome")
+
+    mediator: str
+    """The view in the middle."""
+    outcome: str
+    """The view downstream."""
+    sources: Names = ()
+    """The views upstream. Default: all the others."""
+    resamples: Draws = 5_000
+    """The number of bootstrap resamples."""
+
+    @model_validator(mode="after")
+    def _three_views(self) -> Self:
+        if self.mediator == self.outcome or {self.mediator, self.outcome} & set(self.sources):
+            raise ValueError("the sources, the mediator and the outcome must be different views")
+        return self
+
+    def check(self, run: FinishedRun) -> None:
+        super().check(run)
+        run.views([self.mediator, self.outcome, *self.sources])
+        if len(run.views()) < 3:
+            raise UserError("Mediation needs three views: a source, a mediator and an outcome.")
+
+    def tables(self, run: FinishedRun) -> Tables:
+        chain = self.mediator, self.outcome, self.sources or None
+        scores, confounds = self.held_out(run), run.confounds(self.confounds)
+        return {"mediation": mediate(scores, *chain, confounds, self.resamples, run.seed)}
+
+    @staticmethod
+    def section(tables: Tables) -> Section:
+        table = tables["mediation"]
+        paths = (table["mediator"] + " to " + table["outcome"]).unique()
+        parts: list[Part] = []
+        for chain, page in table.groupby(list(Mediation.subject), sort=False):
+            page = page.head(MOST_DLVS_SHOWN)
+            plot = charts.forest(
+                page["dlv"].map(dlv_title),
+                page[["indirect", "indirect_low", "indirect_high"]].to_numpy(),
+                "Effect",
+                marks={"direct": page["direct"], "total": page["total"]},
+                name="indirect",
+            )
+            parts.append(Figure(" → ".join(chain), plot))
+        columns = {
+            "Path": table[list(Mediation.subject)].agg(" → ".join, axis=1),
+            "DLV": table["dlv"].map(dlv_title),
+            "Indirect effect": intervals(table, "indirect", "indirect_"),
+            "Direct effect": intervals(table, "direct", "direct_"),
+            "Share mediated": numbers(table["proportion_mediated"]),
+            "Sobel p": p_values(table["sobel_p"]),
+            "FDR": p_values(table["sobel_fdr"]),
+        }
+        return Section(
+            "Mediation",
+            f"The path through {listing(paths)} is significant in "
+            f"{(table['sobel_fdr'] < 0.05).sum()} of {counted(len(table), 'test')} (Sobel's, at a "
+            "false discovery rate of 0.05). This is not proof of cause.",
+            "The indirect effect is the part of the source's link to the outcome that runs through "
+            "the mediator, with a bootstrap interval. Three noisy readings of one common factor "
+            "give the same pattern in any order, and DLVs are built to be such readings.",
+            [*parts, Table(columns, "Effects and tests", folded=True)],
+        )
 
 
 def mediate(
@@ -84,7 +159,7 @@ def _one_source(
         proportion_mediated=np.where(share >= 0, share, np.nan),
         bootstrap_p=bootstrap_p(draws["indirect"]),
         sobel_z=z,
-        sobel_p=2 * stats.norm.sf(np.abs(z)),
+        sobel_p=2 * scipy.stats.norm.sf(np.abs(z)),
     )
 
 

@@ -1,19 +1,111 @@
 """How well one linear layer predicts a sample label from a view's scores or features."""
 
+from typing import Annotated, Literal
+
 import numpy as np
 import pandas as pd
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from pydantic import Field
 
+from dlvpm_dist.analysis.base import Inference, Tables
 from dlvpm_dist.analysis.design import clear_confounds
-from dlvpm_dist.analysis.inference import percentile_interval
-from dlvpm_dist.analysis.scores import shared_patients
+from dlvpm_dist.analysis.finished_run import FinishedRun
+from dlvpm_dist.analysis.inference import percentile_interval, stratified_folds
+from dlvpm_dist.analysis.scores import shared_patients, view_scores
+from dlvpm_dist.config.comparators import OURS, method_title
+from dlvpm_dist.config.section import Names
 from dlvpm_dist.errors import UserError, some
+from dlvpm_dist.report import charts
+from dlvpm_dist.report.parts import Figure, Part, Section, Table
+from dlvpm_dist.report.wording import interval, intervals, number, numbers
 
 INVERSE_PENALTIES = [1e-3, 1e-2, 1e-1, 1, 10]
 INNER_FOLDS, OUTER_FOLDS = 3, 5
 RESAMPLES = 2_000
+
+
+class Probe(Inference):
+    """Predict samples' labels from each view with a single linear layer."""
+
+    on_applied = True
+    subject = ("label", "view")
+
+    labels: Annotated[Names, Field(min_length=1)]
+    """The clinical columns to predict."""
+    views: Names = ()
+    """The views to predict from, each alone. Default: all."""
+    inputs: Literal["dlvs", "features"] = "dlvs"
+    """A view's DLVs, or its preprocessed features, such as a slide's embedding."""
+    min_cases: Annotated[int, Field(ge=5)] = 30
+    """Classes with fewer training cases are left out."""
+
+    def check(self, run: FinishedRun) -> None:
+        super().check(run)
+        run.views(self.views)
+        if run.applied and self.inputs == "features":
+            raise UserError("An applied cohort's folder holds no features. Probe its DLVs instead.")
+        labels = run.columns(self.labels)
+        if not run.applied and self.patients == "test":
+            labels = labels.loc[run.cohort.patients[: run.cohort.layout.n_training]]
+        for _, column in labels.items():
+            common_classes(column, self.min_cases)
+
+    def tables(self, run: FinishedRun) -> Tables:
+        labels, confounds = run.columns(self.labels), run.confounds(self.confounds)
+        rows = []
+        for method in self.methods(run) if self.inputs == "dlvs" else [OURS]:
+            scores, train = self.for_prediction(run, method)
+            for view in run.views(self.views):
+                values = view_scores(scores, view)
+                if self.inputs == "features":
+                    values = run.features(view, values.index)
+                source = pd.DataFrame([{"method": method, "view": view, "inputs": self.inputs}])
+                for _, label in labels.items():
+                    row = probe(values, label, train, confounds, self.min_cases, run.seed)
+                    rows.append(source.join(row))
+        return {"probe": pd.concat(rows, ignore_index=True)}
+
+    @staticmethod
+    def section(tables: Tables) -> Section:
+        table = tables["probe"]
+        ours = table[table["method"] == OURS]
+        parts: list[Part] = []
+        findings = []
+        for label, page in ours.groupby("label", sort=False):
+            best = page.loc[page["balanced_accuracy"].idxmax()]
+            accuracy = interval(*best[["balanced_accuracy", "low", "high"]])
+            findings.append(
+                f"{label} is predicted best from {best['view']}, with a balanced accuracy of "
+                f"{accuracy} where chance is {number(best['chance'])}."
+            )
+            rows = page[["balanced_accuracy", "low", "high"]].to_numpy()
+            plot = charts.forest(page["view"], rows, "Balanced accuracy", best["chance"])
+            inputs = "DLVs" if best["inputs"] == "dlvs" else "features"
+            parts.append(Figure(f"{label}, from each view's {inputs}", plot))
+            methods = table[table["label"] == label].assign(
+                method=table["method"].map(method_title)
+            )
+            if len(methods) > len(page):
+                grid = methods.pivot(index="method", columns="view", values="balanced_accuracy")
+                grid = grid.loc[methods["method"].unique(), page["view"]]
+                cells = {f"from {view}": numbers(values) for view, values in grid.items()}
+                title = f"{label}: balanced accuracy from each method's scores"
+                parts.append(Table({"Method": grid.index, **cells}, title))
+        columns = {
+            "Label": ours["label"],
+            "View": ours["view"],
+            "Balanced accuracy": intervals(ours, "balanced_accuracy"),
+            "AUC": numbers(ours["auc"]),
+            "Tested": ours["test_cases"],
+            "Classes": ours["classes"],
+            "Too rare": ours["left_out"],
+        }
+        return Section(
+            "Probes",
+            " ".join(findings),
+            "One linear layer is fitted on other samples and tested on these. Balanced accuracy is "
+            "the mean, over classes, of the share predicted rightly; the dashed line is chance.",
+            [*parts, Table(columns, "Accuracy, AUC and classes", folded=True)],
+        )
 
 
 def common_classes(labels: pd.Series, min_cases: int) -> list[str]:
@@ -43,14 +135,16 @@ def probe(
     Only classes with `min_cases` training cases take part. The result is one row: the balanced
     accuracy with its 95% interval, what `chance` would give, and the mean one-against-rest AUC.
     """
+    from sklearn.metrics import roc_auc_score
+
     patients = shared_patients({"the scores": values.dropna(), f"'{labels.name}'": labels.dropna()})
     labels = labels.loc[patients].astype(str)
     known = labels if train is None else labels[patients.isin(train)]
     classes = common_classes(known, min_cases)
     labels = labels[labels.isin(classes)]
     if train is None:
-        folds = StratifiedKFold(OUTER_FOLDS, shuffle=True, random_state=seed).split(labels, labels)
-        splits = [labels.index.isin(labels.index[rows]) for rows, _ in folds]
+        folds = stratified_folds(labels, OUTER_FOLDS, seed)
+        splits = [labels.index.isin(labels.index[rows]) for rows in folds]
     else:
         splits = [labels.index.isin(train)]
     truth = np.concatenate([labels[~fitted] for fitted in splits])
@@ -86,6 +180,9 @@ def probe(
 
 
 def _predict(train: np.ndarray, labels: np.ndarray, test: np.ndarray, seed: int) -> np.ndarray:
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import GridSearchCV, StratifiedKFold
+
     mean, spread = train.mean(axis=0), train.std(axis=0)
     spread[spread < 1e-12] = np.inf
     train, test = (train - mean) / spread, (test - mean) / spread

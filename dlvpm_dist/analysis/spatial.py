@@ -1,16 +1,101 @@
 """Tile DLVs against the transcripts that lie in the same tiles."""
 
 from collections.abc import Iterable, Sequence
+from typing import Self
 
 import numpy as np
 import pandas as pd
+from pydantic import PositiveInt, model_validator
 from scipy import sparse
 
+from dlvpm_dist.analysis.base import Analysis, Tables
 from dlvpm_dist.analysis.dutilleul import modified_t_test
+from dlvpm_dist.analysis.finished_run import FinishedRun
+from dlvpm_dist.config.section import Location, Names
 from dlvpm_dist.data.feature_names import match_features
-from dlvpm_dist.errors import UserError, suggestion
+from dlvpm_dist.errors import UserError, some, suggestion
+from dlvpm_dist.readers import read_cells
+from dlvpm_dist.readers.formats.xenium import read_alignment, read_pixel_size, read_transcripts
+from dlvpm_dist.report import charts
+from dlvpm_dist.report.parts import MOST_DLVS_SHOWN, Figure, Section, Table
+from dlvpm_dist.report.wording import counted, dlv_title, numbers, p_values
 
 POSITION = ["x", "y", "extent"]
+_FDR = 0.05
+
+
+class Spatial(Analysis):
+    """Test one slide's tile DLVs against its Xenium transcripts."""
+
+    transcripts: Location
+    """Xenium's output folder, or its transcripts file."""
+    alignment: Location
+    """The matrix that Xenium Explorer exports for the slide."""
+    sample: str | None = None
+    """The patient whose slide it is, among the run's heat maps."""
+    tile_scores: Location | None = None
+    """In place of `sample`: the tile_scores.csv of any heat map."""
+    genes: Names = ()
+    """The genes to test. Default: the whole panel."""
+    min_transcripts: PositiveInt = 20
+    """Tiles with fewer transcripts are left out."""
+
+    @model_validator(mode="after")
+    def _one_slide(self) -> Self:
+        if (self.sample is None) == (self.tile_scores is None):
+            raise ValueError("give either sample or tile_scores")
+        return self
+
+    def check(self, run: FinishedRun) -> None:
+        read_alignment(self.alignment)
+        next(read_transcripts(self.transcripts), None)
+        if self.tile_scores:
+            _read_tile_scores(self.tile_scores)
+        elif not run.job.histology:
+            raise UserError("The job has no histology view, so give a heat map's `tile_scores`.")
+
+    def reads(self) -> list[str]:
+        return [*super().reads(), *([] if self.tile_scores else ["heatmaps"])]
+
+    def tables(self, run: FinishedRun) -> Tables:
+        tiles = _read_tile_scores(self.tile_scores or _find_tile_scores(run, self.sample))
+        geometry = read_alignment(self.alignment), read_pixel_size(self.transcripts)
+        counts = bin_transcripts(read_transcripts(self.transcripts), tiles, *geometry)
+        genes = self.genes or None
+        return {"spatial": spatial_association(tiles, counts, genes, self.min_transcripts)}
+
+    @staticmethod
+    def section(tables: Tables) -> Section:
+        table = tables["spatial"]
+        dlvs = sorted(table["dlv"].unique(), key=lambda dlv: (len(dlv), dlv))[:MOST_DLVS_SHOWN]
+        r, fdr = (
+            table.pivot(index="gene", columns="dlv", values=values)
+            .reindex(index=table["gene"].unique()[:20], columns=dlvs)
+            .rename(columns=dlv_title)
+            for values in ("r", "fdr")
+        )
+        best = table.head(30)
+        columns = {
+            "Gene": best["gene"],
+            "DLV": best["dlv"].map(dlv_title),
+            "r": numbers(best["r"]),
+            "Degrees of freedom": numbers(best["dof"], 0),
+            "p": p_values(best["p"]),
+            "FDR": p_values(best["fdr"]),
+        }
+        found = table.loc[table["fdr"] < _FDR, "gene"].nunique()
+        return Section(
+            "Spatial transcripts",
+            f"Across {counted(table['tiles'].iloc[0], 'tile')}, {found:,} of "
+            f"{counted(table['gene'].nunique(), 'gene')} follow some DLV.",
+            "Each cell correlates a gene's share of a tile's transcripts with the tile's DLV. "
+            "Dutilleul's test allows for neighbouring tiles being alike, and a star marks a false "
+            f"discovery rate under {_FDR}. The result is about this one slide.",
+            [
+                Figure("The strongest genes", charts.heat_map(r, fdr < _FDR)),
+                Table(columns, "The strongest associations", folded=True),
+            ],
+        )
 
 
 def bin_transcripts(
@@ -109,3 +194,26 @@ class _TileFinder:
             found.append(np.flatnonzero((tile >= 0) & within[0] & within[1]))
             tiles.append(tile[found[-1]])
         return np.concatenate(found), np.concatenate(tiles)
+
+
+def _find_tile_scores(run: FinishedRun, sample: str | None) -> str:
+    files = [f for f in run.folder.files("heatmaps") if f.endswith("/tile_scores.csv")]
+    own = [file for file in files if sample in file.split("/")]
+    if len(own) != 1:
+        raise UserError(
+            f"The run has {len(own)} heat maps of '{sample}'. Draw one, or "
+            f"give `tile_scores` instead. It has: {some(own or files) or 'none at all'}."
+        )
+    return run.location(own[0])
+
+
+def _read_tile_scores(location: str) -> pd.DataFrame:
+    cells = read_cells(location)
+    dlvs = list(cells.filter(regex=r"^dlv\d+$"))
+    tiles = cells.reindex(columns=[*POSITION, *dlvs]).apply(pd.to_numeric, errors="coerce")
+    if not dlvs or tiles.isna().any(axis=None):
+        raise UserError(
+            f"{location} needs a number for x, y, extent and dlv1 in every row, as the "
+            "tile_scores.csv of a heat map has."
+        )
+    return tiles

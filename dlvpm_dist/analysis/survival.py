@@ -5,21 +5,164 @@ Clinical covariates are terms of the model.
 """
 
 import warnings
-from typing import Any
+from contextlib import suppress
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
-from sklearn.model_selection import StratifiedKFold
+import scipy
+from pydantic import Field
 
+from dlvpm_dist.analysis.base import Inference, Tables
+from dlvpm_dist.analysis.concordance import concordance
 from dlvpm_dist.analysis.design import clear_confounds, numeric_design
-from dlvpm_dist.analysis.inference import false_discovery_rates
-from dlvpm_dist.analysis.scores import shared_patients
+from dlvpm_dist.analysis.events import survival_outcome
+from dlvpm_dist.analysis.finished_run import FinishedRun
+from dlvpm_dist.analysis.inference import false_discovery_rates, stratified_folds
+from dlvpm_dist.analysis.kaplan_meier import kaplan_meier
+from dlvpm_dist.analysis.scores import Scores, consensus_scores, shared_patients, view_scores
+from dlvpm_dist.config.comparators import OURS, method_title
+from dlvpm_dist.config.section import Names
 from dlvpm_dist.errors import UserError, import_extra, some
+from dlvpm_dist.report import charts
+from dlvpm_dist.report.parts import MOST_DLVS_SHOWN, Figure, Part, Section, Table
+from dlvpm_dist.report.wording import dlv_title, intervals, p_value, p_values
 
 FEWEST_EVENTS = 5
 # Keeps a prediction finite when some level of a covariate has no events.
 RISK_PENALTY = 0.01
+_RISK = "Predicted risk"
+_EVENTS_PER_TERM = 10
+
+
+class Survival(Inference):
+    """Fit Cox models on the DLVs: hazard ratios, the C-index and Kaplan-Meier curves."""
+
+    on_applied = True
+
+    time: str
+    """The clinical column of follow-up times."""
+    event: str
+    """The clinical column that says whether the event was seen."""
+    event_values: Names | None = None
+    """The values of `event` that mean it was seen. Needed only where the coding is unclear."""
+    covariates: Names = ()
+    """Clinical columns that enter the model beside the DLVs."""
+    views: Names = ()
+    """The views whose DLVs are averaged. Default: all that a sample has."""
+    groups: Annotated[int, Field(ge=2, le=4)] = 2
+    """The number of equal groups in a Kaplan-Meier plot."""
+
+    def check(self, run: FinishedRun) -> None:
+        super().check(run)
+        run.views(self.views)
+        import_extra("lifelines", "analysis")
+        outcome, covariates = self._outcome(run), run.columns(self.covariates)
+        if self.covariates:
+            outcome = outcome[outcome.index.isin(covariates.dropna().index)]
+        if not run.applied and self.patients == "test":
+            test = run.cohort.layout.test
+            outcome = outcome[outcome.index.isin(run.cohort.patients[test.start : test.stop])]
+        require_events(outcome, 0)
+        if not run.applied:
+            clinical_terms = numeric_design(covariates.reindex(outcome.index)).shape[1]
+            require_events(outcome, run.job.model.n_dlvs + clinical_terms + 1)
+
+    def tables(self, run: FinishedRun) -> Tables:
+        outcome, confounds = self._outcome(run), run.confounds(self.confounds)
+        covariates = run.columns(self.covariates) if self.covariates else None
+
+        def averaged(scores: Scores) -> pd.DataFrame:
+            return consensus_scores({v: view_scores(scores, v) for v in self.views or scores})
+
+        def risk(method: str, covariates: pd.DataFrame | None, with_dlvs: bool = True) -> pd.Series:
+            scores, train = self.for_prediction(run, method)
+            dlvs = averaged(scores) if with_dlvs else averaged(scores)[[]]
+            if train is None:
+                return cross_validated_risk(dlvs, outcome, covariates, confounds, seed=run.seed)
+            return risk_scores(dlvs, outcome, train, covariates, confounds)
+
+        def ratios_of(method: str) -> pd.DataFrame:
+            return hazard_ratios(
+                averaged(self.held_out(run, method)), outcome, covariates, confounds
+            )
+
+        ratios, risks = {OURS: ratios_of(OURS)}, {method_title(OURS): risk(OURS, None)}
+        if covariates is not None:
+            risks["DLVPM and covariates"] = risk(OURS, covariates)
+            risks["Covariates alone"] = risk(OURS, covariates, with_dlvs=False)
+        for method in self.methods(run)[1:]:
+            risks[method_title(method)] = risk(method, None)
+            # A comparator whose scores repeat each other has a risk, but no ratio for each.
+            with suppress(UserError):
+                ratios[method] = ratios_of(method)
+
+        dlvs = averaged(self.held_out(run))
+        dlvs = clear_confounds(dlvs, confounds, dlvs.index).iloc[:, :MOST_DLVS_SHOWN]
+        splitters = {_RISK: risks[method_title(OURS)], **dict(dlvs.items())}
+        curves = {name: kaplan_meier(by, outcome, self.groups) for name, by in splitters.items()}
+        return {
+            "hazard_ratios": _stacked(ratios, "method"),
+            "concordance": concordance(pd.DataFrame(risks), outcome, seed=run.seed),
+            "kaplan_meier": _stacked(curves, "score").assign(time_column=self.time),
+        }
+
+    @staticmethod
+    def section(tables: Tables) -> Section:
+        ratios, accuracy = tables["hazard_ratios"], tables["concordance"]
+        ratios = ratios[ratios["method"] == OURS]
+        terms = ratios["term"].where(ratios["fdr"].isna(), ratios["term"].map(dlv_title))
+        bounds = ratios[["hazard_ratio", "low", "high"]].to_numpy()[:30]
+        c_indices = accuracy[["c_index", "low", "high"]].to_numpy()
+        parts: list[Part] = [
+            Figure("Hazard ratios", charts.forest(terms[:30], bounds, "Hazard ratio", 1, log=True)),
+            Figure("Held-out C-index", charts.forest(accuracy["model"], c_indices, "C-index", 0.5)),
+        ]
+        cox = {
+            "Term": terms,
+            "Hazard ratio": intervals(ratios, "hazard_ratio"),
+            "p": p_values(ratios["p"]),
+            "FDR": p_values(ratios["fdr"]),
+            "Proportional hazards p": p_values(ratios["proportional_p"]),
+        }
+        against = {
+            "Model": accuracy["model"],
+            "C-index": intervals(accuracy, "c_index"),
+            "Difference from DLVPM": intervals(accuracy, "difference", "difference_"),
+        }
+        parts += [Table(cox, "The Cox model", True), Table(against, "C-indices, paired", True)]
+        for score, steps in tables["kaplan_meier"].groupby("score", sort=False):
+            curves = {
+                f"{group} (n = {rows['at_risk'].max():,})": rows.rename(
+                    columns={"time": "x", "survival": "y"}
+                )[["x", "y", "low", "high"]]
+                for group, rows in steps.groupby("group", sort=False)
+            }
+            first = steps.iloc[0]
+            plot = charts.lines(curves, first["time_column"], "Share without the event", steps=True)
+            title = score if score == _RISK else dlv_title(score)
+            parts.append(Figure(f"{title}: log-rank p = {p_value(first['logrank_p'])}", plot, True))
+        patients, events, joint_p = ratios.iloc[0][["patients", "events", "joint_p"]]
+        beyond = " beyond the covariates" if ratios["fdr"].isna().any() else ""
+        few = bool(events < _EVENTS_PER_TERM * len(ratios))
+        return Section(
+            "Survival",
+            f"The DLVs rank patients' risk with a held-out C-index of {against['C-index'][0]}, "
+            f"where 0.5 is chance. Tested together{beyond}, they give p = {p_value(joint_p)} "
+            f"({events:,} events in {patients:,} patients)."
+            + few
+            * f" That is few events for {len(ratios)} terms, so read single ratios with care.",
+            "A hazard ratio above 1 means earlier events, for each standard deviation of a DLV or "
+            "each unit of a covariate; an arrow marks an interval that runs off the axis. The "
+            "C-index is the share of pairs of patients put in the right order by a Cox model "
+            "fitted on others. Kaplan-Meier curves split patients into equal groups, with no "
+            "search for a cut-point.",
+            parts,
+        )
+
+    def _outcome(self, run: FinishedRun) -> pd.DataFrame:
+        columns = run.columns([self.time, self.event])
+        return survival_outcome(columns, self.time, self.event, self.event_values)
 
 
 def hazard_ratios(
@@ -53,7 +196,7 @@ def hazard_ratios(
             "p": summary["p"],
             "fdr": false_discovery_rates(np.where(is_dlv, summary["p"], np.nan)),
             "proportional_p": check(model, data).summary["p"].reindex(summary.index),
-            "joint_p": stats.chi2.sf(gain, is_dlv.sum()),
+            "joint_p": scipy.stats.chi2.sf(gain, is_dlv.sum()),
             "patients": len(data),
             "events": int(data["event"].sum()),
         }
@@ -88,10 +231,9 @@ def cross_validated_risk(
     """Out-of-fold risk within one cohort, such as one that a model was applied to."""
     patients = shared_patients({"the scores": dlvs, "the survival data": outcome})
     require_events(outcome.loc[patients], folds)
-    splits = StratifiedKFold(folds, shuffle=True, random_state=seed)
     return pd.concat(
         risk_scores(dlvs.loc[patients], outcome, patients[train], covariates, confounds)
-        for train, _ in splits.split(patients, outcome.loc[patients, "event"])
+        for train in stratified_folds(outcome.loc[patients, "event"], folds, seed)
     ).sort_index()
 
 
@@ -151,3 +293,7 @@ def _fit(terms: pd.DataFrame, outcome: pd.DataFrame, penalty: float) -> tuple[An
                 f"The Cox model on {some(terms.columns, 8)} did not converge. "
                 "Merge rare levels of the covariates, or use fewer terms."
             ) from error
+
+
+def _stacked(pages: Tables, key: str) -> pd.DataFrame:
+    return pd.concat(pages, names=[key, None]).reset_index(key).reset_index(drop=True)

@@ -94,3 +94,6 @@ def _on_cleared_features(
     everyone = cohort.layout.everyone
     scores = scores_of(lambda some: [*model.transform(cleared(some)).values()], cohort, everyone)
     return Fitted(scores, len(rows), {})
+
+
+FITTERS = {fit.__name__: fit for fit in (linear, ridge_cca, pls_pm_a, pls_pm_b, mofa)}

@@ -10,6 +10,7 @@ from dlvpm_dist.config.job import Settings
 from dlvpm_dist.data.cohort import Cohort
 from dlvpm_dist.data.rows import Rows
 from dlvpm_dist.maths.agreement import Agreement
+from dlvpm_dist.maths.regression import ConfoundRegression
 
 Scorer = Callable[[Rows], Sequence[np.ndarray]]
 """Gives each view's scores [rows, dlvs], from that view alone."""
@@ -34,23 +35,18 @@ class ConfoundEffects:
     @classmethod
     def of(cls, rows: Rows, mask: np.ndarray) -> "ConfoundEffects":
         """`mask` [views, confounds] marks each view's confounds."""
-        slopes = []
-        for view, (values, has) in enumerate(zip(rows.dense_views, rows.present.T, strict=True)):
-            design = _design(rows)[has] * np.append(1, mask[view])
-            slopes.append(np.linalg.pinv(design, 1e-5).astype(np.float32) @ values[has])
-        return cls([each.astype(np.float32) for each in slopes])
+        each = zip(rows.dense_views, rows.present.T, mask, strict=True)
+        fits = (
+            ConfoundRegression(rows.confounds[has] * own).coefficients(v[has])
+            for v, has, own in each
+        )
+        return cls([fit.astype(np.float32) for fit in fits])
 
     def removed_from(self, rows: Rows) -> Rows:
-        design, each = (
-            _design(rows),
-            zip(rows.dense_views, self.slopes, rows.present.T, strict=True),
-        )
+        design = np.hstack([np.ones((len(rows), 1), np.float32), rows.confounds])
+        each = zip(rows.dense_views, self.slopes, rows.present.T, strict=True)
         cleared = [np.where(has[:, None], values - design @ s, 0) for values, s, has in each]
         return replace(rows, views=[*cleared])
-
-
-def _design(rows: Rows) -> np.ndarray:
-    return np.hstack([np.ones((len(rows), 1), np.float32), rows.confounds])
 
 
 def projection_scorer(

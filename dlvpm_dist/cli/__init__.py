@@ -1,13 +1,18 @@
 """The `dlvpm` command. Heavy modules are imported inside the commands that need them."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
 
-from dlvpm_dist import __version__
 from dlvpm_dist.cli import analyses, apply, examples, jobs, ui
+from dlvpm_dist.cli.options import Verbose
+from dlvpm_dist.console.messages import log, say
 from dlvpm_dist.errors import UserError
+from dlvpm_dist.interrupts import Terminated, ending_on_sigterm
+from dlvpm_dist.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for commands in (jobs.app, apply.app, analyses.app, ui.app, examples.app):
@@ -16,25 +21,37 @@ for commands in (jobs.app, apply.app, analyses.app, ui.app, examples.app):
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        print(__version__)
+        say(__version__)
         raise typer.Exit
 
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
+    verbose: Verbose = False,
 ) -> None:
     """Deep latent variable path modelling, on this machine or a Ray cluster."""
+    context.with_resource(_exit_statuses())
+
+
+@contextmanager
+def _exit_statuses() -> Iterator[None]:
+    try:
+        with ending_on_sigterm():
+            yield
+    except UserError as error:
+        log.error("Error: %s", error)
+        sys.exit(2)
+    except OSError as error:
+        log.error("Error: %s", error if error.filename else error.strerror or error)
+        sys.exit(1)
+    except KeyboardInterrupt as interrupt:
+        log.error("\nInterrupted. The same command goes on from here.")
+        sys.exit(143 if isinstance(interrupt, Terminated) else 130)
 
 
 def main() -> None:
-    try:
-        app(prog_name="dlvpm")
-    except UserError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)
-    except OSError as error:
-        print(f"Error: {error if error.filename else error.strerror or error}", file=sys.stderr)
-        sys.exit(1)
+    app(prog_name="dlvpm")

@@ -7,8 +7,10 @@ from typing import Annotated, Any
 import typer
 from pydantic.fields import FieldInfo
 
-from dlvpm_dist.cli.options import RunFolder, Workers
-from dlvpm_dist.config.analyses import ANALYSES, Compare, Report
+from dlvpm_dist.analysis.registry import ANALYSES
+from dlvpm_dist.cli.options import RunFolder, Verbose, Workers
+from dlvpm_dist.config.comparators import Compare
+from dlvpm_dist.config.job import Report
 from dlvpm_dist.config.section import Section
 
 app = typer.Typer()
@@ -35,12 +37,12 @@ def _option(field: FieldInfo) -> Any:
 def _add_command(name: str, keys: type[Section], work: Callable[..., Any], **more: Any) -> None:
     """`work` takes the folder, the keys that were given, and the options in `more`."""
 
-    def command(folder: str, **options: Any) -> None:
+    def command(folder: str, verbose: bool, **options: Any) -> None:
         others = {key: options.pop(key) for key in more}
         work(folder, {key: value for key, value in options.items() if value}, **others)
 
     fields = sorted(keys.model_fields.items(), key=lambda item: not item[1].is_required())
-    types = {key: _option(field) for key, field in fields} | more
+    types = {key: _option(field) for key, field in fields} | more | {"verbose": Verbose}
     parameters = [Parameter("folder", Parameter.KEYWORD_ONLY, annotation=RunFolder)]
     parameters += [
         Parameter(key, Parameter.KEYWORD_ONLY, default=None, annotation=kind)
@@ -53,7 +55,7 @@ def _add_command(name: str, keys: type[Section], work: Callable[..., Any], **mor
 
 def _analysis(name: str) -> Callable[..., None]:
     def work(folder: str, keys: dict[str, Any], encoder: list[str] | None = None) -> None:
-        from dlvpm_dist.workflows.revisit import add_analysis
+        from dlvpm_dist.pipeline.revisit import add_analysis
 
         add_analysis(folder, name, keys, dict(pair.partition("=")[::2] for pair in encoder or []))
 
@@ -61,13 +63,13 @@ def _analysis(name: str) -> Callable[..., None]:
 
 
 def _compare(folder: str, keys: dict[str, Any], workers: int | None) -> None:
-    from dlvpm_dist.workflows.revisit import add_comparison
+    from dlvpm_dist.pipeline.revisit import add_comparison
 
     add_comparison(folder, keys, workers)
 
 
 def _report(folder: str, keys: dict[str, Any]) -> None:
-    from dlvpm_dist.workflows.revisit import rewrite_report
+    from dlvpm_dist.pipeline.revisit import rewrite_report
 
     rewrite_report(folder, **keys)
 

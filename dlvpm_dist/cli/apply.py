@@ -1,10 +1,10 @@
-"""Commands on a finished run."""
+"""`dlvpm apply`."""
 
 from typing import Annotated
 
 import typer
 
-from dlvpm_dist.cli.options import Out, Overwrite, RunFolder
+from dlvpm_dist.cli.options import Out, Overwrite, RunFolder, Verbose
 
 app = typer.Typer()
 
@@ -48,6 +48,7 @@ def apply(
         int | None, typer.Option(min=0, help="1 or more scores on Ray Data; 0 in this process.")
     ] = None,
     overwrite: Overwrite = False,
+    verbose: Verbose = False,
 ) -> None:
     """Score a new cohort, which may have any of the model's views."""
     from dlvpm_dist.config.loading import validated
@@ -58,6 +59,6 @@ def apply(
     given = {"transfer": transfer, "check_scale": check_scale, "min_coverage": min_coverage}
     options = validated(Scoring, {key: v for key, v in given.items() if v is not None})
 
-    from dlvpm_dist.workflows.apply import apply
+    from dlvpm_dist.pipeline.apply import apply
 
     apply(model, cohort, out, options, encoders, workers, overwrite)

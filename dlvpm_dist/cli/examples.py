@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from dlvpm_dist.cli.options import Out
+from dlvpm_dist.console.messages import say
 
 app = typer.Typer()
 
@@ -13,19 +14,25 @@ app = typer.Typer()
 def example(out: Out) -> None:
     """Write the five-view TCGA lung sample that the deep-lvpm package ships."""
     from dlvpm_dist.examples.lung import write_lung
+    from dlvpm_dist.examples.writing import write_example
 
-    _announce(write_lung(out))
+    _announce(write_example(out, write_lung))
 
 
 @app.command()
 def simulate(
     out: Out,
     samples: Annotated[
-        int | None, typer.Option(min=20, help="The number of samples: 600, or 150 with slides.")
+        int | None,
+        typer.Option(
+            min=20, max=20_000_000, help="The number of samples: 600, or 150 with slides."
+        ),
     ] = None,
-    features: Annotated[int, typer.Option(min=5, help="The number of features in a view.")] = 200,
+    features: Annotated[
+        int, typer.Option(min=5, max=1_000_000, help="The number of features in a view.")
+    ] = 200,
     views: Annotated[int, typer.Option(min=2, max=32, help="The number of views.")] = 3,
-    factors: Annotated[int, typer.Option(min=1, help="The number of shared factors.")] = 3,
+    factors: Annotated[int, typer.Option(min=1, max=100, help="The number of shared factors.")] = 3,
     noise: Annotated[float, typer.Option(min=0, help="The SD of each feature's noise.")] = 2,
     missing: Annotated[float, typer.Option(min=0, max=0.9, help="The share lacking a view.")] = 0,
     site_effect: Annotated[float, typer.Option(min=0, help="The SD of site effects.")] = 0.5,
@@ -44,4 +51,4 @@ def simulate(
 
 
 def _announce(job: str) -> None:
-    print(f"Wrote {job}. Run it with: dlvpm run {job} --out DIR")
+    say(f"Wrote {job}. Run it with: dlvpm run {job} --out DIR")

@@ -1,10 +1,9 @@
 """Commands that run a job file, whole or up to one of its stages."""
 
-import sys
-
 import typer
 
-from dlvpm_dist.cli.options import JobFile, Out, Overrides, Overwrite, Workers
+from dlvpm_dist.cli.options import JobFile, Out, Overrides, Overwrite, Verbose, Workers
+from dlvpm_dist.pipeline.job import load_job
 
 app = typer.Typer()
 
@@ -31,21 +30,16 @@ def _add_command(name: str, last_stage: str | None, help: str) -> None:
         workers: Workers = None,
         overrides: Overrides = None,
         overwrite: Overwrite = False,
+        verbose: Verbose = False,
     ) -> None:
-        from dlvpm_dist.config.loading import load_job
-
         changes = [*(overrides or []), *([] if workers is None else [f"workers={workers}"])]
         checked = load_job(job, changes)
         if name == "tune" and checked.tune is None:
             checked = load_job(job, [*changes, "tune={}"])
 
-        from dlvpm_dist.workflows.run import run_job
+        from dlvpm_dist.pipeline.run import run_job
 
-        try:
-            run_job(checked, out, overwrite, last_stage)
-        except KeyboardInterrupt:
-            print("\nInterrupted. The same command goes on from here.", file=sys.stderr)
-            raise typer.Exit(130) from None
+        run_job(checked, out, overwrite, last_stage)
 
 
 for _name, (_last_stage, _help) in _COMMANDS.items():

@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from dlvpm_dist.console.messages import be_verbose
+
 JobFile = Annotated[str, typer.Argument(metavar="JOB", help="The job file.")]
 RunFolder = Annotated[str, typer.Argument(metavar="DIR", help="The folder of a finished run.")]
 Out = Annotated[str, typer.Option(metavar="DIR", help="The folder or URI to write to.")]
@@ -15,3 +17,7 @@ Overrides = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Change a job key, as in model.n_dlvs=3."),
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace finished results in DIR.")]
+Verbose = Annotated[
+    bool,
+    typer.Option("--verbose", callback=be_verbose, help="Also show Ray's and MLflow's messages."),
+]

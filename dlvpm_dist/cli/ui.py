@@ -8,7 +8,10 @@ from urllib.parse import quote, urlencode
 import typer
 
 from dlvpm_dist.cli.options import RunFolder
+from dlvpm_dist.console.messages import say
 from dlvpm_dist.errors import UserError
+from dlvpm_dist.tracking.store import embedded_store, follow_move
+from dlvpm_dist.tracking.tracker import OFFLINE
 
 app = typer.Typer()
 _SCORE = "metrics.`validation/bits`"
@@ -17,8 +20,6 @@ _SCORE = "metrics.`validation/bits`"
 @app.command()
 def ui(folder: RunFolder, port: Annotated[int, typer.Option(help="The port.")] = 5000) -> None:
     """Serve a run's MLflow dashboard, to this machine only."""
-    from dlvpm_dist.tracking.tracker import OFFLINE, embedded_store
-
     if not os.path.isfile(os.path.join(folder, "mlflow.db")):
         raise UserError(
             f"{folder} has no mlflow.db. Give the folder of a local run; "
@@ -29,7 +30,8 @@ def ui(folder: RunFolder, port: Annotated[int, typer.Option(help="The port.")] =
         # A filter also brings the trials out from under their parent.
         view |= {"searchFilter": f"{_SCORE} > -1", "orderByKey": _SCORE}
     page = f"http://127.0.0.1:{port}/#/experiments/1/runs?{urlencode(view, quote_via=quote)}"
-    print(f"Open {page}\nCtrl-C stops the dashboard.", flush=True)
+    follow_move(folder)
+    say(f"Open {page}\nCtrl-C stops the dashboard.")
     command = ["-m", "mlflow", "server", "--backend-store-uri", embedded_store(folder)]
     command += f"--host 127.0.0.1 --port {port} --workers 1 --no-serve-artifacts".split()
     environment = {**OFFLINE, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", **os.environ}

@@ -46,7 +46,7 @@ class Twins(Section):
     learning_rate: PositiveFloat = 0.0001
     """Adam's rate, which stays constant."""
     hidden: tuple[Annotated[int, Field(ge=1, le=16384)], ...] = Field(
-        default=(512, 512, 4096), min_length=1
+        default=(512, 512, 4096), min_length=1, max_length=4
     )
     """The dense layers on the backbone. The first is kept, and trains on in the path model."""
     outputs: Annotated[int, Field(ge=2, le=16384)] | None = None

@@ -1,6 +1,7 @@
 """A whole job."""
 
 import re
+from itertools import chain
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -12,7 +13,6 @@ from pydantic import (
     model_validator,
 )
 
-from dlvpm_dist.config.analyses import Analyses, Compare, Report
 from dlvpm_dist.config.cohort import (
     Confound,
     CrossValidation,
@@ -21,12 +21,13 @@ from dlvpm_dist.config.cohort import (
     Split,
     Transform,
 )
+from dlvpm_dist.config.comparators import Compare
 from dlvpm_dist.config.edges import Edge, resolve_edges
 from dlvpm_dist.config.histology import HistologyInput
 from dlvpm_dist.config.inputs import MatrixInput, TableInput
 from dlvpm_dist.config.model import EncoderSettings, Model, Train
 from dlvpm_dist.config.presets import with_preset
-from dlvpm_dist.config.section import Section
+from dlvpm_dist.config.section import Names, Section
 from dlvpm_dist.config.tune import Tune
 
 MOST_VIEWS = 32
@@ -158,15 +159,22 @@ def _of_its_kind(given: Any, info: ValidationInfo) -> Any:
     return kind.model_validate(given, context=info.context)
 
 
-class Job(Settings):
-    """A job file. Only `views` is required."""
+class Report(Section):
+    """Write report.html from whatever the folder holds."""
+
+    color_by: Names = ()
+    """Clinical columns that colour the DLV scatter plots. Default: the two categorical columns
+    that go most with the DLVs in training samples."""
+
+
+class BaseJob(Settings):
+    """A job file but for its analyses, which `pipeline.job.Job` adds."""
 
     views: dict[str, Annotated[View | HistologyView, BeforeValidator(_of_its_kind)]]
     """The data types, by name."""
     clinical: TableInput | None = None
     split: Split = Split()
     tune: Tune | None = None
-    analyses: Analyses = Analyses()
     compare: Compare | None = None
     report: Report = Report()
     cross_validation: CrossValidation | None = None
@@ -177,7 +185,6 @@ class Job(Settings):
     """Ray Train workers; 0 trains in this process. Default: 1 on a cluster, else 0."""
     mlflow: bool = True
     """Log to `MLFLOW_TRACKING_URI`, or else to a store in the run's folder."""
-    _run_folder: str | None = None
 
     @property
     def inner_split(self) -> Split:
@@ -193,15 +200,11 @@ class Job(Settings):
         return {name: v for name, v in self.views.items() if isinstance(v, HistologyView)}
 
     @property
-    def run_folder(self) -> str:
-        """Where the histology views' features lie."""
-        assert self._run_folder, "the embed stage has not run"
-        return self._run_folder
-
-    def embedded_in(self, run_folder: str) -> Self:
-        copy = self.model_copy()
-        copy._run_folder = run_folder
-        return copy
+    def own_encoder_paths(self) -> list[str]:
+        """The import paths of all the user's encoders that the job names, in its sweep too."""
+        space = self.tune.space if self.tune else {}
+        tried = [v for key, v in space.items() if key.endswith(".encoder") and isinstance(v, list)]
+        return sorted({str(p) for p in chain(self.own_encoders.values(), *tried) if ":" in str(p)})
 
     @field_validator("clinical", mode="before")
     @classmethod

@@ -1,5 +1,7 @@
 """From a job file and `--set` overrides to a checked job."""
 
+import posixpath
+import reprlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -7,15 +9,41 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import ValidationError
 
-from dlvpm_dist.config.job import Job
+from dlvpm_dist import storage
 from dlvpm_dist.config.section import Section
 from dlvpm_dist.errors import UserError, suggestion
 
 S = TypeVar("S", bound=Section)
+Overrides = Sequence[str] | Mapping[str, Any]
+"""Values by dotted key, or texts of `dotted.key=value`."""
+
+_MOST_BYTES, _DEEPEST, _LONGEST_MESSAGE = 2**20, 32, 600
 
 
 class _JobLoader(yaml.SafeLoader):
     """Refuses repeated keys, and leaves `no`, `007` and dates as the text that was written."""
+
+    def __init__(self, content: str | bytes) -> None:
+        super().__init__(content)
+        self._depth, self._characters, self._size_of = 0, 0, dict[int, int]()
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
+        """Refuse a job that is too deep or too large, counting an alias as all that it repeats."""
+        mark, is_alias = self.peek_event().start_mark, self.check_event(yaml.AliasEvent)
+        before, self._depth = self._characters, self._depth + 1
+        if self._depth > _DEEPEST:
+            raise yaml.MarkedYAMLError(None, None, f"it is nested over {_DEEPEST} deep", mark)
+        node = super().compose_node(parent, index)
+        assert node
+        self._depth -= 1
+        if is_alias:  # One that stands within its own anchor has no size yet, and no end.
+            self._characters += self._size_of.get(id(node), _MOST_BYTES + 1)
+        else:
+            self._characters += 2 + (len(node.value) if isinstance(node.value, str) else 0)
+            self._size_of[id(node)] = self._characters - before
+        if self._characters > _MOST_BYTES:
+            raise yaml.MarkedYAMLError(None, None, "its aliases make it larger than 1 MiB", mark)
+        return node
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -38,8 +66,8 @@ _JobLoader.add_constructor("tag:yaml.org,2002:int", _JobLoader._integer)
 _JobLoader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
 
 
-def load_job(location: str, overrides: Sequence[str] | Mapping[str, Any] = ()) -> Job:
-    """Read a job file. Overrides are values by dotted key, or texts of `dotted.key=value`."""
+def load_settings(schema: type[S], location: str, overrides: Overrides) -> S:
+    """Read a job file, change the given keys, and check it."""
     content, folder = _read(location)
     given = _parse(content, location)
     if not isinstance(given, dict):
@@ -47,7 +75,7 @@ def load_job(location: str, overrides: Sequence[str] | Mapping[str, Any] = ()) -
     changes = overrides.items() if isinstance(overrides, Mapping) else map(_change, overrides)
     for key, value in changes:
         given = with_key(given, key, value)
-    return validated(Job, given, source=location, folder=folder)
+    return validated(schema, given, source=location, folder=folder)
 
 
 def dump_job(job: Section) -> str:
@@ -59,6 +87,8 @@ def dump_job(job: Section) -> str:
 def with_key(given: Mapping[str, Any], dotted_key: str, value: Any) -> dict[str, Any]:
     """A copy of nested mappings with one value replaced."""
     first, dot, rest = dotted_key.partition(".")
+    if rest.count(".") > _DEEPEST:
+        raise UserError(f"The key {first}... is nested over {_DEEPEST} deep.")
     inner = given.get(first) or {}
     if dot and not isinstance(inner, Mapping):
         inner = {"path": inner}
@@ -91,19 +121,19 @@ def _describe(problem: Mapping[str, Any], source: str) -> str:
     elif problem["type"] == "missing":
         message = "this key is required"
     elif problem["type"] == "model_type":
-        message = f"this takes keys and values, not {problem['input']!r}"
+        message = f"this takes keys and values, not {reprlib.repr(problem['input'])}"
     elif problem["type"] != "value_error":
-        message = f"{message}, not {problem['input']!r}"
+        message = f"{message}, not {reprlib.repr(problem['input'])}"
     place = ".".join(str(part) for part in problem["loc"])
-    return ": ".join(part for part in (source, place, message) if part)
+    return ": ".join(part for part in (source, place, message) if part)[:_LONGEST_MESSAGE]
 
 
 def _read(location: str) -> tuple[bytes, str]:
-    if "://" in location:
-        from dlvpm_dist import storage
-
+    if (storage.info(location).size or 0) > _MOST_BYTES:
+        raise UserError(f"{location} is over 1 MiB, too large for a job file. Is it a table?")
+    if storage.is_uri(location):
         path, mark, query = location.partition("?")
-        return storage.read_bytes(location), path.rpartition("/")[0] + mark + query
+        return storage.read_bytes(location), posixpath.dirname(path) + mark + query
     try:
         return Path(location).read_bytes(), str(Path(location).parent)
     except OSError as error:
@@ -118,3 +148,5 @@ def _parse(content: str | bytes, source: str) -> Any:
         raise UserError(f"{source}{line}: this is not valid YAML: {error.problem}.") from None
     except yaml.YAMLError:
         raise UserError(f"{source}: this is not YAML text. Save it as UTF-8.") from None
+    except ValueError as error:  # As for a number of thousands of digits.
+        raise UserError(f"{source}: a value cannot be read: {str(error)[:100]}") from None

@@ -1,11 +1,14 @@
 """Job keys for the path model and its training."""
 
+import os
+import pkgutil
+import sys
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from dlvpm_dist.config.section import Section
-from dlvpm_dist.errors import suggestion
+from dlvpm_dist.errors import UserError, suggestion
 
 # Where each class lies in `models.encoders`. As text, so that a job is checked without torch.
 ENCODERS = {
@@ -26,6 +29,18 @@ def _known_encoder(name: str) -> str:
             "Name your own as package.module:factory."
         )
     return name
+
+
+def import_own(path: str) -> Any:
+    """Import a user's `package.module:factory`, which may lie in the working directory."""
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        return pkgutil.resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(
+            f"Cannot import the encoder {path}: {error}. Install it, or run from its folder."
+        ) from error
 
 
 class EncoderSettings(Section):

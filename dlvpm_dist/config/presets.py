@@ -1,6 +1,5 @@
 """The settings published by Ing et al. (2025), as defaults beneath a job's own keys."""
 
-import re
 from collections.abc import Container
 from typing import Any
 
@@ -16,7 +15,6 @@ _PAPER: dict[str, dict[str, Any]] = {
     "train": {"epochs": 300, "decay": 0.1, "learning_rate": 0.001},
 }
 PAPER_GRID = {"batch_size": [32, 64, 128, 256], "learning_rate": [0.01, 0.001, 0.0001]}
-_PAPER_TOP_VARIANCE = {"mir|micro": 0.5, "rna|expr|meth": 0.1}
 
 
 def with_preset(job: dict[str, Any], known_keys: Container[str]) -> dict[str, Any]:
@@ -29,14 +27,4 @@ def with_preset(job: dict[str, Any], known_keys: Container[str]) -> dict[str, An
     for section, defaults in _PAPER.items():
         if isinstance(given := job.get(section, {}), dict):
             job[section] = defaults | given
-    if isinstance(job.get("views"), dict):
-        job["views"] = {name: _filtered(str(name), view) for name, view in job["views"].items()}
     return job
-
-
-def _filtered(name: str, view: Any) -> Any:
-    view = {"path": view} if isinstance(view, str) else view
-    for pattern, share in _PAPER_TOP_VARIANCE.items():
-        if isinstance(view, dict) and re.search(pattern, name, re.IGNORECASE):
-            return {"top_variance": share} | view
-    return view

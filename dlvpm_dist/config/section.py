@@ -2,7 +2,15 @@
 
 from typing import Annotated, Any, get_args
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    model_validator,
+)
 
 from dlvpm_dist.config.locations import resolve_location
 from dlvpm_dist.errors import suggestion
@@ -32,12 +40,13 @@ class Section(BaseModel):
 
     def locations(self) -> dict[str, str]:
         """The files and folders that this section's own keys name."""
-        return {
-            key: value
-            for key, field in type(self).model_fields.items()
-            if isinstance(value := getattr(self, key), str)
-            and Location in (field.rebuild_annotation(), *get_args(field.annotation))
-        }
+        found: dict[str, str] = {}
+        for key, field in type(self).model_fields.items():
+            if Location in (field.rebuild_annotation(), *get_args(field.annotation)):
+                value = getattr(self, key) or ()
+                several = {f"{key} {n}": each for n, each in enumerate(value)}
+                found |= {key: value} if isinstance(value, str) else several
+        return found
 
 
 def _beside_job_file(location: str, info: ValidationInfo) -> str:
@@ -46,3 +55,7 @@ def _beside_job_file(location: str, info: ValidationInfo) -> str:
 
 Location = Annotated[str, AfterValidator(_beside_job_file)]
 """A URI or a path. Relative paths start at the job file's folder, and are made absolute."""
+Listed = BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given])
+Names = Annotated[tuple[str, ...], Listed]
+"""A list, or a lone name."""
+Draws = Annotated[int, Field(ge=19, le=1_000_000)]

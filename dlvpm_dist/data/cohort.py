@@ -12,6 +12,7 @@ from dlvpm_dist import storage
 from dlvpm_dist.data.confound_coding import ConfoundCoding
 from dlvpm_dist.data.preprocessing import Preprocessor, confound_mask, confound_owners
 from dlvpm_dist.data.rows import Rows
+from dlvpm_dist.data.score_table import frames_by_view, score_table
 from dlvpm_dist.data.shards import read_shard
 from dlvpm_dist.data.sparse_view import ViewBuilder
 
@@ -72,11 +73,6 @@ class Layout:
 
     def rows_of(self, shard: int) -> range:
         return range(self.bounds[shard], self.bounds[shard + 1])
-
-    def splits(self) -> np.ndarray:
-        """Each row's label in a table of scores."""
-        sizes = np.diff([0, self.n_training, self.n_adjusted, self.n_patients])
-        return np.repeat(["train", "test", "unadjusted"], sizes)
 
 
 def shard_bounds(role_ends: Sequence[int], row_bytes: float) -> tuple[int, ...]:
@@ -177,6 +173,13 @@ class Cohort:
     @property
     def views(self) -> list[str]:
         return list(self.preprocessors)
+
+    def score_table(self, scores: np.ndarray) -> pd.DataFrame:
+        """Lay out everyone's scores [views, samples, dlvs] as scores.parquet does."""
+        layout = self.layout
+        sizes = np.diff([0, layout.n_training, layout.n_adjusted, layout.n_patients])
+        split = pd.Series(np.repeat(["train", "test", "unadjusted"], sizes), self.patients, object)
+        return score_table(frames_by_view(scores, self.views, self.patients), split)
 
     def batches(self, rows: range) -> np.ndarray:
         """For held-out rows, what the model could not remove: see `ConfoundCoding.batches`."""

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import pandas as pd
 
-from dlvpm_dist.config.job import Settings
+from dlvpm_dist.config.job import HistologyView, Settings
 from dlvpm_dist.data.cohort import Cohort, Layout, Shards, shard_bounds
 from dlvpm_dist.data.confound_coding import ConfoundCoding, blank_confounds
 from dlvpm_dist.data.depth_confounds import remove_shared_depths
@@ -53,7 +53,10 @@ def prepare_cohort(
     fitted: dict[str, FittedView] = {}
     for name, options in settings.views.items():
         with naming_view(name):
-            fitted[name] = fit_view(name, raw.views[name], options, index, n_inner, sampled, runner)
+            as_paper = settings.preset == "paper" and not isinstance(options, HistologyView)
+            fitted[name] = fit_view(
+                name, raw.views[name], options, index, n_inner, sampled, runner, as_paper
+            )
 
     def sample() -> Rows:
         views = [one.sample for one in fitted.values()]

@@ -1,6 +1,8 @@
 """scores.parquet: one row for each sample and view present."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
@@ -8,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dlvpm_dist import storage
+from dlvpm_dist.errors import UserError
 
 
 def dlv_names(n_dlvs: int) -> list[str]:
@@ -39,6 +42,20 @@ def write_parquet(location: str, table: pd.DataFrame, **options: bool) -> None:
         pq.write_table(pa.Table.from_pandas(table, preserve_index=False), file, **options)
 
 
-def read_parquet(location: str) -> pd.DataFrame:
+@contextmanager
+def open_parquet(location: str) -> Iterator[pq.ParquetFile]:
+    """Open a stored Parquet file, whose pages are checked as they are read."""
     with storage.open_file(location) as file:
-        return pq.ParquetFile(file).read().to_pandas()
+        try:
+            yield pq.ParquetFile(file, page_checksum_verification=True)
+        except (pa.ArrowInvalid, OSError) as error:
+            if isinstance(error, OSError) and not re.search(
+                "checksum|thrift|corrupt", str(error).lower()
+            ):
+                raise
+            raise UserError(f"{location} is damaged. Delete it, and run the job again.") from error
+
+
+def read_parquet(location: str) -> pd.DataFrame:
+    with open_parquet(location) as file:
+        return file.read().to_pandas()

@@ -13,8 +13,8 @@ from scipy.sparse import csr_array
 
 from dlvpm_dist import storage
 from dlvpm_dist.data.rows import Rows
+from dlvpm_dist.data.score_table import open_parquet
 from dlvpm_dist.data.sparse_view import SparseView, ViewValues
-from dlvpm_dist.errors import UserError
 
 
 def _list_column(values: np.ndarray) -> pa.Array:
@@ -78,15 +78,13 @@ def write_shard(location: str, rows: Rows) -> None:
             compression="none",
             use_dictionary=False,
             write_statistics=False,
+            write_page_checksum=True,
         )
 
 
 def read_shard_table(location: str) -> pa.Table:
-    try:
-        with storage.open_file(location) as file:
-            return pq.ParquetFile(file).read(use_threads=False)
-    except pa.ArrowInvalid as error:
-        raise UserError(f"{location} is damaged. Delete its folder and run again.") from error
+    with open_parquet(location) as file:
+        return file.read(use_threads=False)
 
 
 def rows_of_table(table: pa.Table) -> Rows:

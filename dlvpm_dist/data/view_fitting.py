@@ -1,5 +1,7 @@
 """Fitting one view's preprocessing to the samples that no selection will be judged on."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,6 +20,8 @@ from dlvpm_dist.errors import UserError
 MOST_FEATURES = 500_000
 # A stored cell takes twice the memory of a dense one, and about twice the time in a product.
 _DENSEST_SPARSE = 0.25
+_MIRNA = re.compile(r"([a-z]{3}\W?|[a-z]{3}_)?(mir|let)[\W_]?\d|mimat\d", re.IGNORECASE)
+_FEWEST_GENOME_WIDE = 10_000
 
 
 @dataclass
@@ -56,6 +60,7 @@ def fit_view(
     n_fitted: int,
     sampled: np.ndarray,
     runner: Runner,
+    filters_as_paper: bool,
 ) -> FittedView:
     """Learn from the first `n_fitted` of `samples`, and prepare those at the places `sampled`."""
     fitted = PlacedView.of(matrix, samples[:n_fitted], runner)
@@ -66,7 +71,10 @@ def fit_view(
         fitted = PlacedView.of(matrix, samples[:n_fitted], runner)
     log = options.log or depth is not None
     summary = fitted.summary(log) if log else summary
-    columns = _columns(matrix, summary, options, notes)
+    top_variance = options.top_variance
+    if filters_as_paper and top_variance is None:
+        top_variance = _share_kept_by_paper(matrix.features, summary, notes)
+    columns = _columns(matrix, summary, top_variance, notes)
     summary = summary[columns]
 
     view = PlacedView.of(matrix, samples, runner)
@@ -119,10 +127,23 @@ def _depth_scaling(
     return depth, [note + (". If they are not counts, set `counts: false`" if is_open else "")]
 
 
+def _share_kept_by_paper(
+    features: Sequence[str], summary: FeatureSummary, notes: list[str]
+) -> float:
+    """Choose the paper's variance filter by what the view holds. Its name can be anything."""
+    kind, share = "no miRNAs or genome-wide measurements", 1.0
+    if 2 * sum(bool(_MIRNA.match(name)) for name in features) > len(features):
+        kind, share = "miRNAs", 0.5
+    elif len(features) >= _FEWEST_GENOME_WIDE and not np.isin(summary.high, (0, 1, 2)).all():
+        kind, share = "genome-wide measurements", 0.1
+    notes.append(f"It holds {kind}, so the paper's preset keeps {share:.0%} of its features")
+    return share
+
+
 def _columns(
-    matrix: Matrix, summary: FeatureSummary, options: Preprocessing, notes: list[str]
+    matrix: Matrix, summary: FeatureSummary, top_variance: float | None, notes: list[str]
 ) -> np.ndarray:
-    columns = choose_features(matrix.features, summary, options.top_variance)
+    columns = choose_features(matrix.features, summary, top_variance)
     if not len(columns):
         raise UserError("no feature varies between the training samples.")
     if len(columns) > MOST_FEATURES:

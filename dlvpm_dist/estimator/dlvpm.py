@@ -12,23 +12,23 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
-from dlvpm_dist.bundle import Bundle, refuse_to_save_over
+from dlvpm_dist.compute import Compute
 from dlvpm_dist.config.cohort import Split
 from dlvpm_dist.config.loading import validated
 from dlvpm_dist.config.new_cohort import Scoring
+from dlvpm_dist.console.messages import heartbeat
+from dlvpm_dist.console.progress import epoch_progress
 from dlvpm_dist.data.matrix import Matrix
 from dlvpm_dist.data.score_table import dlv_names
 from dlvpm_dist.data.splits import divide
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.estimator import inputs, parameters
+from dlvpm_dist.inference.bundle import Bundle
+from dlvpm_dist.inference.scoring import agreement_of, score_view
 from dlvpm_dist.maths.agreement import Agreement
+from dlvpm_dist.pipeline.prepare import prepare_division
 from dlvpm_dist.readers import read_cohort
 from dlvpm_dist.training.plan import plan_fit
-from dlvpm_dist.workflows.compute import Compute
-from dlvpm_dist.workflows.prepare import prepare_division
-from dlvpm_dist.workflows.scoring import agreement_of, score_view
-from dlvpm_dist.workflows.terminal import epoch_progress, heartbeat
-from dlvpm_dist.workflows.train import fit_on
 
 Encoder = str | nn.Module
 
@@ -103,7 +103,7 @@ class DLVPM(BaseEstimator):
             Compute(workers, settings.train.device) as compute,
             epoch_progress(self.verbose) as show,
         ):
-            result = fit_on(compute, plan, show)
+            result = compute.fit(plan, show)
         bundle = Bundle.of(plan, result.weights, cohort, settings.without_files())
         self.bundle_ = replace(bundle, columns=columns)
         self.history_, self.account_ = result.history, cohort.account
@@ -164,10 +164,8 @@ class DLVPM(BaseEstimator):
         return np.array(dlv_names(self._bundle.architecture.n_dlvs), object)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """To a folder or URI. It replaces a model that was saved there, and nothing else."""
-        bundle = self._bundle
-        refuse_to_save_over(os.fspath(folder))
-        bundle.save(os.fspath(folder))
+        """Save the model in a folder or at a URI. It replaces only an earlier model."""
+        self._bundle.save_in_place(os.fspath(folder))
 
     @property
     def views_(self) -> list[str]:

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dlvpm_dist.bundle import Bundle
 from dlvpm_dist.config.inputs import MatrixInput
 from dlvpm_dist.data.matrix import Matrix
 from dlvpm_dist.errors import UserError, some
+from dlvpm_dist.inference.bundle import Bundle
 from dlvpm_dist.readers import read_cohort, read_table
-from dlvpm_dist.readers.identifiers import loose_key, patient_barcode, respell
+from dlvpm_dist.readers.ids.identifiers import loose_key, patient_barcode, respell
 from dlvpm_dist.readers.objects import is_labelled, labels
 
 

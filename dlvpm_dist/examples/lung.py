@@ -7,7 +7,7 @@ import pandas as pd
 
 from dlvpm_dist import storage
 from dlvpm_dist.errors import UserError
-from dlvpm_dist.examples.writing import claim_folder, write_job, write_tsv
+from dlvpm_dist.examples.writing import write_job, write_tsv
 
 _ARRAYS = {
     "rna": "rnaseq",
@@ -41,16 +41,14 @@ def lung_views() -> tuple[dict[str, pd.DataFrame], list[str]]:
     return views, patients[-len(test["snv"]) :]
 
 
-def write_lung(folder: str) -> str:
+def write_lung(folder: str) -> None:
     views, test_ids = lung_views()
-    claim_folder(folder)
     job = {
         "views": {view: {"path": f"{view}.tsv", "transform": "standardize"} for view in views},
         "edges": [["rna", view] for view in views if view != "rna"],
         "split": {"test_ids": "test_ids.txt"},
     }
-    location = write_job(folder, job, _CREDIT)
+    write_job(folder, job, _CREDIT)
     for view, table in views.items():
         write_tsv(storage.join(folder, f"{view}.tsv"), table)
     storage.write_bytes(storage.join(folder, "test_ids.txt"), "\n".join(test_ids).encode() + b"\n")
-    return location

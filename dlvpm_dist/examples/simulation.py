@@ -10,7 +10,7 @@ import pandas as pd
 
 from dlvpm_dist import storage
 from dlvpm_dist.data.score_table import write_parquet
-from dlvpm_dist.examples.writing import claim_folder, write_job, write_tsv
+from dlvpm_dist.examples.writing import write_example, write_job, write_tsv
 
 _NAMES = ("rna", "methylation", "mirna", "protein", "cnv")
 _SITES = 6
@@ -72,8 +72,10 @@ class Simulation:
         return {name: pd.concat(self._blocks(i)) for i, name in enumerate(self.names)}
 
     def write(self, folder: str) -> str:
-        """Returns the job file. A large view is written as a folder of Parquet files."""
-        claim_folder(folder)
+        """Write the cohort, and return its job file."""
+        return write_example(folder, self._write_files)
+
+    def _write_files(self, folder: str) -> None:
         large = self.samples * self.features > _CELLS_IN_FILE
         paths = {name: name if large else f"{name}.tsv" for name in self.names}
         job: dict[str, Any] = {
@@ -84,9 +86,8 @@ class Simulation:
         }
         if self.slides:
             job["views"]["histology"] = _HISTOLOGY
-        location = write_job(folder, job, _REMARK + (_SLIDES_REMARK if self.slides else ""))
+        write_job(folder, job, _REMARK + (_SLIDES_REMARK if self.slides else ""))
         for i, path in enumerate(paths.values()):
-            storage.remove(storage.join(folder, path))
             for part, block in enumerate(self._blocks(i)):
                 if large:
                     file = storage.join(folder, path, f"{part:05d}.parquet")
@@ -97,7 +98,6 @@ class Simulation:
         write_tsv(storage.join(folder, "factors.tsv"), self.truth)
         if self.slides:
             self._write_slides(folder)
-        return location
 
     def _write_slides(self, folder: str) -> None:
         from dlvpm_dist.slides.simulate import simulate_slide

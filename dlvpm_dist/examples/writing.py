@@ -1,5 +1,6 @@
 """Writing an example's files without touching a user's."""
 
+from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
@@ -9,16 +10,24 @@ import yaml
 
 from dlvpm_dist import storage
 from dlvpm_dist.errors import UserError
+from dlvpm_dist.runs.fingerprints import matches
+from dlvpm_dist.runs.folder import RunFolder
 
 _MARK = "# Written by dlvpm as an example."
 
 
-def claim_folder(folder: str) -> None:
-    """An empty folder will do, and so will one that holds an earlier example."""
-    job = storage.join(folder, "job.yaml")
-    is_example = storage.exists(job) and storage.read_bytes(job).startswith(_MARK.encode())
-    if not is_example and storage.list_files(folder):
-        raise UserError(f"{folder} already holds files. Choose an empty folder for --out.")
+def write_example(path: str, write: Callable[[str], None]) -> str:
+    """Write an example, in the place of an earlier one that no one has edited. Return its job."""
+    with RunFolder.for_writing(path, "example") as folder:
+        for stage in folder.stages.values():
+            for name, checksum in stage.files.items():
+                if storage.exists(file := storage.join(path, name)) and not matches(file, checksum):
+                    raise UserError(f"{file} has been edited. Move it, or choose another --out.")
+        try:
+            folder.ensure("example", None, lambda draft: write(draft.location()), again=True)
+        finally:
+            folder.discard_drafts("example")
+    return storage.join(path, "job.yaml")
 
 
 def write_tsv(location: str, table: pd.DataFrame) -> None:
@@ -29,9 +38,8 @@ def write_tsv(location: str, table: pd.DataFrame) -> None:
         pyarrow.csv.write_csv(columns, file, options)
 
 
-def write_job(folder: str, job: dict[str, Any], remark: str) -> str:
+def write_job(folder: str, job: dict[str, Any], remark: str) -> None:
     location = storage.join(folder, "job.yaml")
     comments = "".join(f"# {line}\n" for line in remark.splitlines())
     text = yaml.safe_dump(job, sort_keys=False, default_flow_style=None)
     storage.write_bytes(location, f"{_MARK}\n{comments}{text}".encode())
-    return location

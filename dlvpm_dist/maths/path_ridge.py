@@ -16,6 +16,7 @@ from torch import Tensor
 
 from dlvpm_dist import constants
 from dlvpm_dist.maths.products import linear
+from dlvpm_dist.maths.regression import ConfoundRegression
 
 # With fewer, the weakest DLV depends on the order of the samples.
 _SUBSPACE_ITERATIONS = 50
@@ -77,10 +78,7 @@ class _View:
         self.rows = torch.from_numpy(np.flatnonzero(rows))
         own = torch.from_numpy(values).index_select(0, self.rows).float()
         self.mean = own.mean(0)
-        design = torch.from_numpy(confounds).index_select(0, self.rows).double()
-        design = torch.cat([design.new_ones(len(own), 1), design], dim=1)
-        left, singular, _ = torch.linalg.svd(design, full_matrices=False)
-        self.nuisance = left[:, singular > singular[0] * 1e-6]
+        self.nuisance = torch.from_numpy(ConfoundRegression(confounds[rows]).basis)
         self.leverage = self.nuisance.square().sum(1, keepdim=True).clamp(max=1 - 1e-6)
         own = own - self.mean
         if confounds.shape[1]:

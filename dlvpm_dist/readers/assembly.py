@@ -13,7 +13,7 @@ from dlvpm_dist.data.feature_names import match_features
 from dlvpm_dist.data.matrix import Matrix, Piece
 from dlvpm_dist.errors import UserError, some
 from dlvpm_dist.readers.draft import Draft, rows_per_piece
-from dlvpm_dist.readers.identifiers import note_dropped
+from dlvpm_dist.readers.ids.identifiers import note_dropped
 
 
 def mean_of_repeats(values: np.ndarray, axis: int) -> np.ndarray:

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from dlvpm_dist.errors import UserError, some
-from dlvpm_dist.readers import numbers
-from dlvpm_dist.readers.words import one_spelling
+from dlvpm_dist.readers.text import numbers
+from dlvpm_dist.readers.text.words import one_spelling
 
 _ZERO_DECIMALS = re.compile(r"(?<=\d)\.0+$")
 

@@ -10,12 +10,13 @@ import pandas as pd
 from dlvpm_dist.config.inputs import MatrixInput, TableInput
 from dlvpm_dist.data.matrix import Piece, RawCohort
 from dlvpm_dist.errors import UserError
-from dlvpm_dist.readers import assembly, identifiers
+from dlvpm_dist.readers import assembly
 from dlvpm_dist.readers.draft import Draft
 from dlvpm_dist.readers.formats import read_file
+from dlvpm_dist.readers.ids import identifiers
+from dlvpm_dist.readers.ids.orientation import settle_orientations
+from dlvpm_dist.readers.ids.sample_sheet import look_up_samples
 from dlvpm_dist.readers.objects import is_labelled, labels, read_object
-from dlvpm_dist.readers.orientation import settle_orientations
-from dlvpm_dist.readers.sample_sheet import look_up_samples
 from dlvpm_dist.readers.tables import Table, no_shared_ids, read_cells
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from dlvpm_dist.errors import UserError
-from dlvpm_dist.readers import headings
-from dlvpm_dist.readers.numbers import is_missing, is_numeric, matrix_value
+from dlvpm_dist.readers.ids import headings
+from dlvpm_dist.readers.text.numbers import is_missing, is_numeric, matrix_value
 
 ID_HEADINGS = (*headings.SAMPLE, *headings.PATIENT, *headings.FEATURE, "id")
 

@@ -9,10 +9,10 @@ import pandas as pd
 
 from dlvpm_dist.data.blocks import dense
 from dlvpm_dist.errors import UserError, some
-from dlvpm_dist.readers import headings
 from dlvpm_dist.readers.draft import Draft, text_fault
-from dlvpm_dist.readers.numbers import as_text, matrix_value
-from dlvpm_dist.readers.words import tidy
+from dlvpm_dist.readers.ids import headings
+from dlvpm_dist.readers.text.numbers import as_text, matrix_value
+from dlvpm_dist.readers.text.words import tidy
 
 
 def labels(values: Iterable[object]) -> list[str]:

@@ -5,8 +5,8 @@ from functools import cached_property
 
 from dlvpm_dist.config.inputs import MatrixInput
 from dlvpm_dist.errors import UserError
-from dlvpm_dist.readers.content import Kind, file_name, files_in, kind_of
-from dlvpm_dist.readers.grid import Grid, open_grid
+from dlvpm_dist.readers.text.content import Kind, file_name, files_in, kind_of
+from dlvpm_dist.readers.text.grid import Grid, open_grid
 
 _PAPERWORK = ("manifest", "annotations.txt", "readme", "gdc_sample_sheet", "metadata.")
 

@@ -8,14 +8,15 @@ import pandas as pd
 
 from dlvpm_dist.config.inputs import TableInput
 from dlvpm_dist.errors import UserError, some
-from dlvpm_dist.readers import headings, identifiers, numbers
 from dlvpm_dist.readers.clinical_values import regular_cells
-from dlvpm_dist.readers.content import kind_of
 from dlvpm_dist.readers.formats.h5ad import read_annotations
-from dlvpm_dist.readers.grid import open_grid
-from dlvpm_dist.readers.id_lists import listed_ids
-from dlvpm_dist.readers.parquet_pieces import read_frame
-from dlvpm_dist.readers.words import tidy
+from dlvpm_dist.readers.formats.parquet_pieces import read_frame
+from dlvpm_dist.readers.ids import headings, identifiers
+from dlvpm_dist.readers.ids.id_lists import listed_ids
+from dlvpm_dist.readers.text import numbers
+from dlvpm_dist.readers.text.content import kind_of
+from dlvpm_dist.readers.text.grid import open_grid
+from dlvpm_dist.readers.text.words import tidy
 
 _ID_HEADINGS = (*headings.PATIENT, *headings.SAMPLE, "id")
 

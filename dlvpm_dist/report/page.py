@@ -7,8 +7,8 @@ from importlib.resources import files
 
 import jinja2
 
-from dlvpm_dist import __version__
 from dlvpm_dist.report.parts import MOST_ROWS_SHOWN, Figure, Section
+from dlvpm_dist.version import __version__
 
 FIGURES = "report/figures"
 

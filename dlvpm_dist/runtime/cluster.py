@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -12,7 +13,8 @@ import torch
 from ray._private import ray_constants
 
 from dlvpm_dist import storage
-from dlvpm_dist.errors import UserError
+from dlvpm_dist.errors import UserError, is_verbose
+from dlvpm_dist.interrupts import handling
 from dlvpm_dist.runtime.environment import EMBEDDED_FOLDER, inherited_by_ray, private_folder
 
 _OBJECT_STORE_BYTES = 2**30
@@ -35,6 +37,17 @@ class Cluster:
         return {"storage_filesystem": filesystem, "storage_path": path}
 
 
+def quieten(logger: str) -> None:
+    logging.getLogger(logger).setLevel(logging.INFO if is_verbose() else logging.CRITICAL)
+
+
+def _start_ray(**options: Any) -> None:
+    level = logging.INFO if is_verbose() else logging.ERROR
+    # Ray sets a handler of its own, under which SIGTERM aborts the process.
+    with handling(signal.SIGTERM, signal.getsignal(signal.SIGTERM)):
+        ray.init(logging_level=level, log_to_driver=is_verbose(), **options)
+
+
 @contextmanager
 def ray_cluster(workers: int) -> Iterator[Cluster]:
     """The cluster that this process is in or was pointed at, else an embedded one."""
@@ -46,7 +59,7 @@ def ray_cluster(workers: int) -> Iterator[Cluster]:
         if os.environ.get("RAY_ADDRESS"):
             stack.callback(ray.shutdown)
             try:
-                ray.init(logging_level=logging.ERROR, log_to_driver=False)
+                _start_ray()
             except ConnectionError as error:
                 raise UserError(
                     f"RAY_ADDRESS names no Ray cluster that answers: {error}"
@@ -57,12 +70,10 @@ def ray_cluster(workers: int) -> Iterator[Cluster]:
         stack.callback(ray.shutdown)
         ray_constants.ENABLE_RAY_CLUSTER = False  # In case the caller imported Ray first.
         with inherited_by_ray(folder, threads=max(1, cores // workers)):
-            ray.init(
+            _start_ray(
                 address="local",
                 num_cpus=cores,
                 include_dashboard=False,
                 object_store_memory=_OBJECT_STORE_BYTES,
-                logging_level=logging.ERROR,
-                log_to_driver=False,
             )
         yield Cluster(str(folder))

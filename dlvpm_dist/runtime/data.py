@@ -1,6 +1,5 @@
 """Ray Data: running tasks over pieces of files, and streaming shards to a training worker."""
 
-import logging
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -16,6 +15,7 @@ from dlvpm_dist.data.pieces import Task
 from dlvpm_dist.data.rows import Rows
 from dlvpm_dist.data.shards import read_shard_table, rows_of_table
 from dlvpm_dist.errors import UserError
+from dlvpm_dist.runtime.cluster import quieten
 
 _BYTES_IN_FLIGHT = 128 * 2**20
 _READERS = 2
@@ -44,7 +44,7 @@ def _ordered_dataset(tasks: Sequence[Tables], **resources: Any) -> Dataset:
     context.execution_options.resource_limits = limits.copy(object_store_memory=_BYTES_IN_FLIGHT)
     context.target_max_block_size = None
     context.enable_progress_bars = context.print_on_execution_start = False
-    logging.getLogger("ray.data").setLevel(logging.ERROR)
+    quieten("ray.data")
     # A task carries its view's fitted preprocessing, which no user can make smaller.
     warnings.filterwarnings("ignore", "The serialized size of your read function")
     with DataContext.current(context):

@@ -42,7 +42,7 @@ def check_output(folder: str) -> None:
             f"{folder} lies in the job's temporary working directory, which Ray deletes. "
             f"Give --out an absolute path. {_SHARE}"
         )
-    marker = storage.join(folder, f".visible-{uuid.uuid4().hex}")
+    marker = storage.join(folder, ".dlvpm", f"visible-{uuid.uuid4().hex}")
     storage.write_bytes(marker, b"")
     try:
         check_visible([marker], shown=folder)

@@ -1,6 +1,6 @@
 """Ray Train: one function on several DDP workers, restarted when any of them is lost."""
 
-import logging
+import math
 import os
 import tempfile
 import uuid
@@ -16,10 +16,10 @@ from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from ray.train.torch.config import _TorchBackend
 
 from dlvpm_dist.maths.reducer import GroupReducer, Reducer
-from dlvpm_dist.runtime.cluster import Cluster
+from dlvpm_dist.runtime.cluster import Cluster, quieten
 from dlvpm_dist.runtime.data import stream_shards
 from dlvpm_dist.runtime.mailbox import Mailbox, Sender
-from dlvpm_dist.training.worker import Record, Worker
+from dlvpm_dist.training.worker import Record, Worker, once_each
 
 T = TypeVar("T")
 _MOST_RESTARTS = 10
@@ -36,8 +36,8 @@ def train_on_ray(
 ) -> T:
     """Returns the first worker's result. `function` resumes from its own checkpoints, and
     `scratch` is a folder that all nodes can reach."""
-    logging.getLogger("ray.train").setLevel(logging.CRITICAL)
-    with Mailbox(on_record) as mailbox:
+    quieten("ray.train")
+    with Mailbox(once_each(on_record)) as mailbox:
         sender, reference = mailbox.sender(), ray.put(function)
         trainer = TorchTrainer(
             lambda: _work(ray.get(reference), sender),
@@ -80,7 +80,9 @@ def _scaling(cluster: Cluster, workers: int, use_gpu: bool) -> ScalingConfig:
     # Any number of embedded workers share this machine; the thread count divides its cores.
     resources = {"CPU": 0.001 if cluster.embedded else _cpus_for_each(workers, use_gpu)}
     if use_gpu:
-        resources["GPU"] = 1 / -(-workers // torch.cuda.device_count()) if cluster.embedded else 1
+        resources["GPU"] = (
+            1 / math.ceil(workers / torch.cuda.device_count()) if cluster.embedded else 1
+        )
     return ScalingConfig(num_workers=workers, use_gpu=use_gpu, resources_per_worker=resources)
 
 

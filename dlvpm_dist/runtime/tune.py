@@ -1,7 +1,6 @@
 """Ray Tune: a sweep's trials side by side, each in one process or on Ray Train workers."""
 
 import json
-import logging
 import os
 import uuid
 from collections.abc import Callable, Sequence
@@ -14,11 +13,13 @@ from ray import tune
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 
 from dlvpm_dist.config.tune import Tune
-from dlvpm_dist.runtime.cluster import Cluster
+from dlvpm_dist.errors import is_verbose
+from dlvpm_dist.runtime.cluster import Cluster, quieten
 from dlvpm_dist.runtime.data import stream_shards
 from dlvpm_dist.runtime.preflight import capacity
 from dlvpm_dist.training.loop import choose_device
-from dlvpm_dist.training.worker import Record, Trainer, Worker
+from dlvpm_dist.training.worker import Record, Trainer, Worker, once_each
+from dlvpm_dist.tuning.ledger import Ledger
 from dlvpm_dist.tuning.trial import Sweep, Trial, run_trial
 
 _MOST_RESTARTS = 3
@@ -32,13 +33,15 @@ _QUIET = {
 class _Scheduler(FIFOScheduler):
     """Leaves each decision to the sweep's ledger, which also serves a sweep without Ray."""
 
-    def __init__(self, trials: Sequence[Trial], goes_on: Callable[[str, Record], bool]) -> None:
+    def __init__(self, trials: Sequence[Trial], ledger: Ledger) -> None:
         super().__init__()
-        self.trials, self.goes_on = trials, goes_on
+        self.trials, self.ledger = trials, ledger
+        self.note = {trial.name: once_each(partial(ledger.note, trial.name)) for trial in trials}
 
     def on_trial_result(self, controller: Any, trial: Any, result: dict[str, Any]) -> str:
         name, record = self.trials[trial.config["number"]].name, json.loads(result["record"])
-        stops = not self.goes_on(name, record) and record["phase"] != "outcome"
+        self.note[name](record)
+        stops = name in self.ledger.ended and record["phase"] != "outcome"
         return str(TrialScheduler.STOP if stops else TrialScheduler.CONTINUE)
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
@@ -49,7 +52,7 @@ class _Scheduler(FIFOScheduler):
 def tune_on_ray(
     sweep: Sweep,
     trials: Sequence[Trial],
-    goes_on: Callable[[str, Record], bool],
+    ledger: Ledger,
     options: Tune,
     cluster: Cluster,
     use_gpu: bool,
@@ -58,7 +61,7 @@ def tune_on_ray(
     """A trial that is lost with its node starts again from its checkpoint."""
     for name, value in _QUIET.items():
         os.environ.setdefault(name, value)
-    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+    quieten("ray.tune")
     workers, at_once = options.workers_per_trial, options.trials_at_once
     if workers > 1:
         from dlvpm_dist.runtime.train import train_on_ray
@@ -82,13 +85,13 @@ def tune_on_ray(
         tune.with_resources(trainable, tune.PlacementGroupFactory([resources])),
         param_space={"number": tune.grid_search(list(range(len(trials))))},
         tune_config=tune.TuneConfig(
-            scheduler=_Scheduler(trials, goes_on), reuse_actors=True, max_concurrent_trials=at_once
+            scheduler=_Scheduler(trials, ledger), reuse_actors=True, max_concurrent_trials=at_once
         ),
         run_config=tune.RunConfig(
             name=uuid.uuid4().hex,
             **cluster.ray_storage(scratch),
             failure_config=tune.FailureConfig(max_failures=_MOST_RESTARTS),
-            verbose=0,
+            verbose=int(is_verbose()),
         ),
     ).fit()
     if results.errors:

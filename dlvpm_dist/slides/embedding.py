@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dlvpm_dist import storage
-from dlvpm_dist.data.matrix import Matrix
 from dlvpm_dist.data.pieces import Runner
 from dlvpm_dist.data.score_table import read_parquet, write_parquet
 from dlvpm_dist.errors import UserError
@@ -142,12 +141,5 @@ def _write_means(out: str, means: pd.DataFrame) -> None:
     write_parquet(storage.join(out, MEANS), table, use_dictionary=False)
 
 
-def read_means(folder: str) -> Matrix:
-    means = read_parquet(storage.join(folder, MEANS)).set_index("sample")
-    return Matrix.held(list(means.index), list(means.columns), means.to_numpy())
-
-
-def remove_features(folder: str, embedders: Embedders) -> None:
-    """What an earlier embedding wrote there, and nothing else."""
-    for name in (MEANS, _PART_MEANS, *(f"x{m}" for m in embedders.networks)):
-        storage.remove(storage.join(folder, name))
+def read_means(location: str) -> pd.DataFrame:
+    return read_parquet(location).set_index("sample")

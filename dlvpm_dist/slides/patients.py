@@ -11,9 +11,10 @@ from dlvpm_dist.config.histology import SourceKind
 from dlvpm_dist.config.slides import Tiling
 from dlvpm_dist.data.pieces import Runner
 from dlvpm_dist.errors import UserError, some
-from dlvpm_dist.readers import identifiers, read_cells
+from dlvpm_dist.readers import read_cells
+from dlvpm_dist.readers.ids import identifiers
 from dlvpm_dist.slides.features import FEATURE_SUFFIXES
-from dlvpm_dist.slides.shards import SlideRecord
+from dlvpm_dist.slides.shards import RECORD, SlideRecord
 from dlvpm_dist.slides.sources import SlideSource, sources_in_folder, sources_in_table
 from dlvpm_dist.slides.tiling import check_slides, finished_record, tile_slide
 
@@ -79,6 +80,12 @@ def tile_cohort(
     records = [finished_record(source, out, settings, seed) for source in sources]
     missing = [source for source, record in zip(sources, records, strict=True) if not record]
     check_slides(missing, settings)
+    if not storage.exists(index := storage.join(out, _INDEX)):
+        if (files := storage.list_files(out)) and not any(f.endswith(RECORD) for f in files):
+            raise UserError(
+                f"{out} holds files that were not written by a run. Choose another --out."
+            )
+        storage.write_json(index, [])
     done = [record for record in records if record]
     yield from done
     size = max(1, len(missing) // _MOST_TASKS)
@@ -90,7 +97,7 @@ def tile_cohort(
         done += batch
         yield from batch
     done.sort(key=lambda record: (record.sample, record.slide))
-    storage.write_json(storage.join(out, _INDEX), [record.as_json() for record in done])
+    storage.write_json(index, [record.as_json() for record in done])
     if not any(record.shards for record in done):
         raise UserError(f"No slide gave a tile. {done[0].slide}: {done[0].reason}")
 

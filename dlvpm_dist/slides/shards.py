@@ -1,5 +1,6 @@
 """What tiling stores for a slide: Parquet shards of tiles, and a record of the outcome."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dlvpm_dist import storage
+from dlvpm_dist.data.score_table import open_parquet
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.slides.sources import SlideSource, seeded
 
@@ -94,6 +96,15 @@ class SlideRecord:
         return cls(folder, **content)
 
 
+def remove_slide(folder: str) -> None:
+    """Delete what tiling wrote for a slide, its record first."""
+    own = [
+        name for name in storage.list_files(folder) if re.fullmatch(r"x\d+-\d{5}\.parquet", name)
+    ]
+    for name in (RECORD, THUMBNAIL, MASK, *own):
+        storage.remove(storage.join(folder, name))
+
+
 def write_shards(tiles: Iterable[Tile], source: SlideSource, folder: str) -> list[Shard]:
     """Holds at most one shard of each magnification in memory."""
     shards: list[Shard] = []
@@ -114,6 +125,7 @@ def write_shards(tiles: Iterable[Tile], source: SlideSource, folder: str) -> lis
                 compression="none",
                 use_dictionary=False,
                 write_statistics=False,
+                write_page_checksum=True,
             )
         written[magnification] += 1
         shards.append(Shard(name, magnification, len(rows)))
@@ -154,8 +166,8 @@ def read_tiles(
 
 def _read_rows(location: str, rows: np.ndarray) -> pa.Table:
     groups, position = np.unique(rows // TILES_PER_ROW_GROUP, return_inverse=True)
-    with storage.open_file(location) as file:
-        table = pq.ParquetFile(file).read_row_groups(groups.tolist(), use_threads=False)
+    with open_parquet(location) as file:
+        table = file.read_row_groups(groups.tolist(), use_threads=False)
     return table.take(position * TILES_PER_ROW_GROUP + rows % TILES_PER_ROW_GROUP)
 
 

@@ -66,14 +66,14 @@ def tile_slide(source: SlideSource, out: str, settings: Tiling, seed: int = 0) -
     if finished := finished_record(source, out, settings, seed):
         return finished
     folder = storage.join(out, source.name)
-    storage.remove(folder)
+    shards.remove_slide(folder)
     record = SlideRecord(
         folder, source.sample, source.name, _made_from(source, settings, seed), "done"
     )
     try:
         record = (_import_tiles if source.ready_tiles else _cut)(source, record, settings, seed)
     except CorruptSlideError as error:
-        storage.remove(folder)
+        shards.remove_slide(folder)
         record = replace(record, status="corrupt", reason=f"It cannot be read: {error}")
     # Written last, so that a slide which was interrupted is done again.
     record.save()

@@ -37,6 +37,15 @@ def record_metrics(record: Mapping[str, Any]) -> dict[str, float]:
     return metrics
 
 
+def cross_validation_metrics(summary: Mapping[str, Any]) -> dict[str, float]:
+    metrics = {f"cross_validation/score_{name}": bound for name, bound in summary["score"].items()}
+    metrics |= {f"cross_validation/{name}": summary[name] for name in ("bits", "foscttm")}
+    for edge in summary["edges"]:
+        for n, mean in enumerate(edge["mean"][:_MOST_DLVS_WITH_CURVES], 1):
+            metrics[f"cross_validation {' - '.join(edge['views'])}/dlv{n}"] = mean
+    return metrics
+
+
 def flat_parameters(settings: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
     flat: dict[str, str] = {}
     for key, value in settings.items():

@@ -1,82 +1,113 @@
 """Sends what happens to the MLflow writer, and never waits for it until the end."""
 
 import json
+import logging
 import os
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, Self
 
 from dlvpm_dist import storage
+from dlvpm_dist.errors import is_verbose
+from dlvpm_dist.tracking.store import artifact_folder, embedded_store
 
 OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 _IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "10"}
 _LONGEST_WAIT_SECONDS = 300
+MAIN = ""
+"""The name of a command's own run. Any other is a child of it, such as a trial."""
 
-
-def embedded_store(folder: str) -> str:
-    """The URI of the SQLite store in a run's folder."""
-    return f"sqlite:///{os.path.abspath(folder)}/mlflow.db"
+log = logging.getLogger(__name__)
 
 
 class Tracker:
-    """Runs are known by a name of the caller's choosing. Without a store, nothing is sent."""
+    """One command's MLflow run. It opens at the first message, so a rerun with nothing to do
+    leaves none. Without a store, nothing is sent."""
 
-    def __init__(self, folder: str | None, experiment: str = "dlvpm") -> None:
-        self.server = os.environ.get("MLFLOW_TRACKING_URI")
-        self.enabled = folder is not None and bool(self.server or not storage.is_uri(folder))
+    def __init__(
+        self, folder: str | None, parameters: Mapping[str, Any], tags: Mapping[str, Any], job: str
+    ) -> None:
+        self.server, self.folder = os.environ.get("MLFLOW_TRACKING_URI"), folder
+        self._opening = parameters, tags, job
         self._messages: SimpleQueue[str | None] = SimpleQueue()
         self._writer: subprocess.Popen[str] | None = None
-        if not self.enabled or folder is None:
+
+    @property
+    def wrote_to_folder(self) -> bool:
+        return self._writer is not None and not self.server
+
+    def open(self) -> None:
+        """Start the writer, whose import takes seconds, if it is not running."""
+        if self._writer or not self.folder or (storage.is_uri(self.folder) and not self.server):
             return
-        artifacts = "" if self.server else os.path.abspath(os.path.join(folder, "mlflow"))
-        environment = {**OFFLINE, **_IMPATIENT, "MLFLOW_EXPERIMENT_NAME": experiment, **os.environ}
-        environment["MLFLOW_TRACKING_URI"] = self.server or embedded_store(folder)
+        environment = {**OFFLINE, **_IMPATIENT, "MLFLOW_EXPERIMENT_NAME": "dlvpm", **os.environ}
+        environment["MLFLOW_TRACKING_URI"] = self.server or embedded_store(self.folder)
+        artifacts = "" if self.server else artifact_folder(self.folder)
         self._writer = subprocess.Popen(
-            [sys.executable, "-P", "-m", "dlvpm_dist.tracking.writer", artifacts],
+            [
+                sys.executable,
+                "-P",
+                "-m",
+                "dlvpm_dist.tracking.writer",
+                artifacts,
+                "v" * is_verbose(),
+            ],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             text=True,
-            env=environment,
+            env=environment | {"OMP_NUM_THREADS": "1"},
         )
         threading.Thread(target=self._forward, daemon=True).start()
+        parameters, tags, job = self._opening
+        self.start(MAIN, storage.base_name(self.folder))
+        self.describe(parameters, tags)
+        self.text("job.yaml", job)
 
-    def start(self, run: str, parent: str | None = None, title: str | None = None) -> None:
-        self._send("start", run, parent=parent, title=title or run)
+    def start(self, run: str, title: str) -> None:
+        self._send("start", run, title=title)
 
-    def describe(self, run: str, parameters: Mapping[str, Any], tags: Mapping[str, Any]) -> None:
+    def describe(
+        self, parameters: Mapping[str, Any], tags: Mapping[str, Any], run: str = MAIN
+    ) -> None:
         self._send("describe", run, parameters=parameters, tags=tags)
 
-    def metrics(self, run: str, values: Mapping[str, float], step: int = 0) -> None:
+    def metrics(self, values: Mapping[str, float], step: int = 0, run: str = MAIN) -> None:
         self._send("metrics", run, values=values, step=step)
 
-    def text(self, run: str, name: str, text: str) -> None:
-        self._send("text", run, name=name, text=text)
+    def text(self, name: str, text: str) -> None:
+        self._send("text", MAIN, name=name, text=text)
 
-    def model(self, run: str, folder: str) -> None:
-        self._send("model", run, folder=folder)
+    def model(self, folder: str, files: Sequence[str]) -> None:
+        self._send("model", MAIN, folder=folder, files=files)
 
     def end(self, run: str, status: str = "FINISHED") -> None:
         self._send("end", run, status=status)
 
-    def close(self) -> None:
-        """Runs that have not ended are marked as killed."""
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        """Wait for the writer. It marks the runs that have not ended as killed."""
         if self._writer is None:
             return
+        if not (kind and issubclass(kind, KeyboardInterrupt)):
+            self.end(MAIN, "FAILED" if kind else "FINISHED")
         self._messages.put(None)
         try:
             self._writer.wait(_LONGEST_WAIT_SECONDS)
         except subprocess.TimeoutExpired:
-            print("MLflow did not finish logging in time.", file=sys.stderr)
+            log.warning("MLflow did not finish logging in time.")
         finally:
             self._writer.kill()
             self._writer.wait()
 
     def _send(self, action: str, run: str, **details: Any) -> None:
-        if self.enabled:
+        self.open()
+        if self._writer:
             self._messages.put(json.dumps({"action": action, "run": run, **details}))
 
     def _forward(self) -> None:

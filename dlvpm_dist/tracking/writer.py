@@ -3,6 +3,7 @@
 Being separate, its slow import and any dead server cost the training nothing.
 """
 
+import io
 import json
 import logging
 import os
@@ -19,7 +20,10 @@ from typing import Any
 import mlflow
 from mlflow.entities import Metric, Param, RunTag
 
-from dlvpm_dist import __version__, storage
+from dlvpm_dist import storage
+from dlvpm_dist.tracking.names import without_credentials
+from dlvpm_dist.tracking.tracker import MAIN
+from dlvpm_dist.version import __version__
 
 # Without it, MLflow's pages are those for language models.
 _KIND = {"mlflow.experimentKind": "custom_model_development"}
@@ -37,9 +41,10 @@ class Writer:
         self.client = mlflow.MlflowClient()
         name = os.environ["MLFLOW_EXPERIMENT_NAME"]
         found = self.client.get_experiment_by_name(name)
-        location = Path(artifacts).as_uri() if artifacts else None
         self.experiment = (
-            found.experiment_id if found else self.client.create_experiment(name, location, _KIND)
+            found.experiment_id
+            if found
+            else self.client.create_experiment(name, artifacts or None, _KIND)
         )
         self.ids: dict[str, str] = {}
         self.open: set[str] = set()
@@ -56,8 +61,8 @@ class Writer:
             for _ in range(count):
                 waiting.popleft()
 
-    def start(self, run: str, parent: str | None, title: str) -> None:
-        tags = {"mlflow.parentRunId": self.ids[parent]} if parent else {}
+    def start(self, run: str, title: str) -> None:
+        tags = {"mlflow.parentRunId": self.ids[MAIN]} if run != MAIN else {}
         self.ids[run] = self.client.create_run(
             self.experiment, tags=tags, run_name=title[:250]
         ).info.run_id
@@ -73,10 +78,10 @@ class Writer:
     def text(self, run: str, name: str, text: str) -> None:
         self.client.log_text(self.ids[run], text, name)
 
-    def model(self, run: str, folder: str) -> None:
+    def model(self, run: str, folder: str, files: list[str]) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             copy, saved = Path(scratch, "dlvpm"), Path(scratch, "model")
-            for name in storage.list_files(folder):
+            for name in files:
                 storage.write_bytes(
                     str(copy / name), storage.read_bytes(storage.join(folder, name))
                 )
@@ -118,9 +123,9 @@ def _receive(waiting: deque[Message], closed: threading.Event) -> None:
     closed.set()
 
 
-def main(artifacts: str) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    logging.disable(logging.ERROR)
+def main(artifacts: str, verbose: str) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):  # It ends when its input does.
+        signal.signal(number, signal.SIG_IGN)
     waiting: deque[Message] = deque()
     closed = threading.Event()
     threading.Thread(target=_receive, args=(waiting, closed), daemon=True).start()
@@ -128,7 +133,7 @@ def main(artifacts: str) -> None:
     while True:
         last_turn = closed.is_set()
         try:
-            with open(os.devnull, "w") as silence, redirect_stderr(silence):
+            with redirect_stderr(messages := io.StringIO()):
                 writer = writer or Writer(artifacts)
                 writer.write(waiting)
                 if last_turn:
@@ -136,17 +141,20 @@ def main(artifacts: str) -> None:
                         writer.end(run, "KILLED")
             pause = _SECONDS_BETWEEN_WRITES
         except Exception as error:  # Whatever MLflow's trouble, the training goes on.
+            messages.write(f"{error!r}\n")
             if not warned:
-                print(
-                    f"MLflow logging failed ({type(error).__name__}); check MLFLOW_TRACKING_URI. "
-                    "The run goes on, and keeps its metrics in history.json and metrics.json.",
-                    file=sys.stderr,
+                logging.getLogger("dlvpm_dist").warning(
+                    "MLflow logging failed (%s); --verbose shows why. The run goes on, and keeps "
+                    "its metrics in history.json and metrics.json.",
+                    type(error).__name__,
                 )
             warned, pause, last_turn = True, _SECONDS_BEFORE_RETRY, closed.is_set()
+        if verbose:
+            sys.stderr.write(without_credentials(messages.getvalue()))
         if last_turn:
             return
         closed.wait(pause)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

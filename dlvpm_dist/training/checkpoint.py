@@ -2,6 +2,7 @@
 
 import json
 import time
+import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,9 +11,9 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from dlvpm_dist import formats, storage
+from dlvpm_dist import storage
 
-_NOTES = "notes"
+_NOTES, _CHECKSUM = "notes", "checksum"
 
 
 def tensors_to_bytes(tensors: Mapping[str, Tensor]) -> bytes:
@@ -23,12 +24,16 @@ def tensors_to_bytes(tensors: Mapping[str, Tensor]) -> bytes:
     return safetensors.torch.save(copies)
 
 
-class Checkpoint:
-    """`key` names the job and data. State saved under another key or format is never resumed."""
+def _checksum(tensors: Mapping[str, Tensor]) -> Tensor:
+    parts = (tensor.reshape(-1).view(torch.uint8).numpy().data for tensor in tensors.values())
+    return torch.tensor(sum(map(zlib.crc32, parts)))
 
-    def __init__(self, location: str, key: str, every_seconds: float) -> None:
+
+class Checkpoint:
+    """It lies in its stage's draft, so only the same job, data and release can resume it."""
+
+    def __init__(self, location: str, every_seconds: float) -> None:
         self.location, self.every_seconds = location, every_seconds
-        self.key = f"{key} {formats.VERSIONS['model']}"
         self._saved_at: float | None = None
 
     def load(self) -> tuple[dict[str, Tensor], Any] | None:
@@ -39,14 +44,18 @@ class Checkpoint:
             tensors = safetensors.torch.load(storage.read_bytes(self.location))
         except SafetensorError:  # A power cut can empty a file that was written whole.
             return None
-        saved = json.loads(tensors.pop(_NOTES).numpy().tobytes())
-        return (tensors, saved["notes"]) if saved["key"] == self.key else None
+        notes, checksum = tensors.pop(_NOTES), tensors.pop(_CHECKSUM)
+        is_whole = checksum == _checksum({**tensors, _NOTES: notes})
+        return (tensors, json.loads(notes.numpy().tobytes())) if is_whole else None
 
     def save_if_due(self, state: Callable[[], Mapping[str, Tensor]], notes: Any) -> None:
         """`notes` is any JSON value."""
         if self._saved_at is not None and time.monotonic() - self._saved_at < self.every_seconds:
             return
-        text = bytearray(json.dumps({"key": self.key, "notes": notes}).encode())
+        text = bytearray(json.dumps(notes).encode())
         tensors = {**state(), _NOTES: torch.frombuffer(text, dtype=torch.uint8)}
-        storage.write_bytes(self.location, tensors_to_bytes(tensors))
+        tensors = {name: tensor.detach().cpu() for name, tensor in tensors.items()}
+        storage.write_bytes(
+            self.location, tensors_to_bytes(tensors | {_CHECKSUM: _checksum(tensors)})
+        )
         self._saved_at = time.monotonic()

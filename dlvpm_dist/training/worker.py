@@ -20,6 +20,18 @@ class Worker(NamedTuple):
     """Takes a record to the caller's process. It does nothing on all but the first worker."""
 
 
+def once_each(on_record: Callable[[Record], None]) -> Callable[[Record], None]:
+    """Pass on each epoch once, though workers that were restarted send their history again."""
+    seen: set[tuple[str, int]] = set()
+
+    def pass_on(record: Record) -> None:
+        if (point := (record.get("phase", ""), record.get("epoch", -1))) not in seen:
+            seen.update([point] if "epoch" in record else [])
+            on_record(record)
+
+    return pass_on
+
+
 Trainer = Callable[[Callable[[Worker], Any], Callable[[Record], None]], Any]
 """Calls a function on one or more workers, hands their records to another, and returns the first
 worker's result."""

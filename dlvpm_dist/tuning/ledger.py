@@ -31,26 +31,23 @@ class Ledger:
         self.on_record, self.on_end = on_record, on_end
         self.halving = Halving() if asha else None
         self.ended: dict[str, Summary] = {}
-        self._records: dict[str, dict[tuple[Any, ...], Record]] = {name: {} for name in settings}
-        for file in storage.list_files(folder):
-            if file.endswith(".json"):
-                saved = storage.read_json(storage.join(folder, file))
-                if "bits" not in saved["summary"]:  # It was judged by an earlier release.
-                    continue
+        self._history: dict[str, list[Record]] = {name: [] for name in settings}
+        for name in settings:
+            if storage.exists(self._location(name)):
+                saved = storage.read_json(self._location(name))
                 for record in saved["history"]:
-                    self._note(saved["summary"]["name"], record)
+                    self._is_promising(name, record)
                 self._end(saved["summary"])
 
-    def goes_on(self, name: str, record: Record) -> bool:
-        """Take a trial's record, and say whether the trial should continue."""
+    def note(self, name: str, record: Record) -> None:
+        """Take a trial's record. If the trial is then among those `ended`, it should stop."""
         if name in self.ended:
-            return False
-        promising = self._note(name, record)
+            return
+        promising = self._is_promising(name, record)
         if record["phase"] == "outcome":
             self._close(name, "failed" if "error" in record else "finished", record)
         elif not promising:
             self._close(name, "stopped early", record)
-        return name not in self.ended
 
     @property
     def best(self) -> Summary | None:
@@ -61,18 +58,18 @@ class Ledger:
     def summaries(self) -> list[Summary]:
         return [self.ended[name] for name in self.settings if name in self.ended]
 
-    def _note(self, name: str, record: Record) -> bool:
-        point = (record["phase"], record.get("epoch"))
-        if point in self._records[name]:  # A restarted trial sends its history again.
-            return True
-        self._records[name][point] = record
+    def _location(self, name: str) -> str:
+        return storage.join(self.folder, f"{name.replace(' ', '_')}.json")
+
+    def _is_promising(self, name: str, record: Record) -> bool:
+        self._history[name].append(record)
         self.on_record(name, record)
         return (
             record["phase"] == "outcome" or not self.halving or self.halving.goes_on(name, record)
         )
 
     def _close(self, name: str, status: str, last: Record) -> None:
-        history = list(self._records[name].values())
+        history = self._history[name]
         figures = last.get("validation", {})
         trained = [r["validation"]["bits"] for r in history if "loss" in r]
         summary = {
@@ -86,8 +83,7 @@ class Ledger:
             "seconds": last["trial_seconds"],
             "error": last.get("error"),
         }
-        location = storage.join(self.folder, f"{name.replace(' ', '_')}.json")
-        storage.write_json(location, {"summary": summary, "history": history})
+        storage.write_json(self._location(name), {"summary": summary, "history": history})
         self._end(summary)
 
     def _end(self, summary: Summary) -> None:

@@ -3,14 +3,17 @@
 import math
 from collections.abc import Mapping
 from itertools import product
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from dlvpm_dist.config.job import Job
+from dlvpm_dist.config.job import BaseJob
 from dlvpm_dist.config.loading import validated
 from dlvpm_dist.config.tune import Range, Tune
 from dlvpm_dist.errors import UserError, suggestion
+
+J = TypeVar("J", bound=BaseJob)
+TRIALS = "tuning/trials.json"
 
 
 def trial_settings(tune: Tune, seed: int) -> dict[str, dict[str, Any]]:
@@ -28,7 +31,13 @@ def trial_settings(tune: Tune, seed: int) -> dict[str, dict[str, Any]]:
     }
 
 
-def job_with(job: Job, settings: Mapping[str, Any]) -> Job:
+def best_settings(results: Mapping[str, Any]) -> dict[str, Any]:
+    """Give the keys that the best trial set, from the content of trials.json."""
+    return next(one["settings"] for one in results["trials"] if one["name"] == results["best"])
+
+
+def job_with(job: J, settings: Mapping[str, Any]) -> J:
+    """Give the job that a trial stands for."""
     given = job.model_dump(mode="json", exclude_unset=True)
     for key, value in settings.items():
         # A view's name may hold dots, and a key's never does.
@@ -40,7 +49,7 @@ def job_with(job: Job, settings: Mapping[str, Any]) -> Job:
             given["views"][view][name] = value
         else:
             given.setdefault(section, {})[name] = value
-    checked = validated(Job, given)
+    checked = validated(type(job), given)
     return job.model_copy(
         update={key: getattr(checked, key) for key in ("views", "model", "train")}
     )

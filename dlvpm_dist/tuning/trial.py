@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from dlvpm_dist.config.job import Job
+from dlvpm_dist.config.job import BaseJob
 from dlvpm_dist.data.cohort import Cohort
 from dlvpm_dist.data.stored_cohort import load_cohort
 from dlvpm_dist.errors import UserError
@@ -23,7 +23,7 @@ from dlvpm_dist.tuning.space import job_with
 class Sweep:
     """What all trials share."""
 
-    job: Job
+    job: BaseJob
     folder: str
     pretrained: Any
 

@@ -6,7 +6,7 @@ import pytest
 
 from dlvpm_dist.analysis.gsea import enrich, enrich_loci
 from dlvpm_dist.errors import UserError
-from dlvpm_dist.readers.gene_sets import read_gene_sets
+from dlvpm_dist.readers.formats.gene_sets import read_gene_sets
 
 GENES = [f"G-{i}X" for i in range(400)]
 

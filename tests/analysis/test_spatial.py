@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from dlvpm_dist.analysis.dutilleul import modified_t_test
 from dlvpm_dist.analysis.spatial import bin_transcripts, spatial_association
 from dlvpm_dist.errors import UserError
-from dlvpm_dist.readers.xenium import read_alignment, read_pixel_size, read_transcripts
+from dlvpm_dist.readers.formats.xenium import read_alignment, read_pixel_size, read_transcripts
 
 
 def fields(rng, side, smoothing, count):

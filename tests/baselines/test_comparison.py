@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dlvpm_dist.baselines.comparison import compare_methods
+from dlvpm_dist.analysis.comparison import compare_methods
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.maths.metrics import redundancy_free_correlations
 

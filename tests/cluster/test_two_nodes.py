@@ -11,9 +11,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from dlvpm_dist.config.loading import load_job
 from dlvpm_dist.examples.simulation import Simulation
-from dlvpm_dist.workflows.run import run_job
+from dlvpm_dist.pipeline.job import load_job
+from dlvpm_dist.pipeline.run import run_job
 from tests.processes import head_environment, running, wait_until
 
 pytestmark = [

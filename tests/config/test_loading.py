@@ -3,8 +3,9 @@ import sys
 
 import pytest
 
-from dlvpm_dist.config.loading import dump_job, load_job
+from dlvpm_dist.config.loading import dump_job
 from dlvpm_dist.errors import UserError
+from dlvpm_dist.pipeline.job import load_job
 
 VIEWS = "views: {rna: rna.tsv, snv: {path: calls/snv.maf}}\n"
 
@@ -37,7 +38,6 @@ def test_yaml_does_not_turn_users_words_into_other_things(load):
 def test_the_paper_preset_lies_beneath_the_jobs_own_keys(load):
     job = load(VIEWS + "preset: paper\ntrain: {batch_size: 64}\nmodel: {l1: 0}")
     assert (job.model.encoder, job.model.l1, job.model.l2) == ("attention", 0, 0.01)
-    assert [view.top_variance for view in job.views.values()] == [0.1, None]
     assert job.train.epochs == 300 and list(job.tune.space) == ["train.learning_rate"]
 
 

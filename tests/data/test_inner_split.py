@@ -2,10 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dlvpm_dist.config.job import Job
 from dlvpm_dist.config.loading import validated
 from dlvpm_dist.data.splits import divide
-from dlvpm_dist.workflows.prepare import prepare_division
+from dlvpm_dist.pipeline.job import Job
+from dlvpm_dist.pipeline.prepare import prepare_division
 from tests.cohorts import factor_views, raw_cohort
 
 CLINICAL = {"site": np.arange(500) // 25, "subtype": np.where(np.arange(500) % 10, "usual", "rare")}

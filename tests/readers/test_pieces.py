@@ -11,8 +11,9 @@ import pytest
 from scipy import sparse
 
 from dlvpm_dist.errors import UserError
-from dlvpm_dist.readers import draft, grid, read_cohort
+from dlvpm_dist.readers import draft, read_cohort
 from dlvpm_dist.readers.formats import table
+from dlvpm_dist.readers.text import grid
 
 ROWS_PER_PIECE = 20
 

@@ -15,16 +15,16 @@ import safetensors.torch
 import torch
 import yaml
 
-from dlvpm_dist.config.loading import load_job
+from dlvpm_dist.compute import Compute
 from dlvpm_dist.data.stored_cohort import save_cohort
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.examples.simulation import Simulation
+from dlvpm_dist.pipeline.job import load_job
+from dlvpm_dist.pipeline.run import run_job
 from dlvpm_dist.training.checkpoint import Checkpoint
 from dlvpm_dist.training.fit import fit
 from dlvpm_dist.training.plan import plan_fit
 from dlvpm_dist.training.worker import Worker
-from dlvpm_dist.workflows.compute import Compute
-from dlvpm_dist.workflows.run import run_job
 from tests.cohorts import CPU, folded_views, prepared
 from tests.processes import dlvpm, environment, is_running, running, wait_until
 
@@ -66,16 +66,17 @@ def short_plan(folder, streaming=False):
         "cohort": {"streaming": streaming},
     }
     settings, cohort = prepared(folded_views(400), folder=str(folder), **keys)
-    plan = plan_fit(settings, save_cohort(cohort, str(folder)))
-    return replace(plan, shards=replace(plan.shards, held=None))
+    save_cohort(cohort, str(folder))
+    plan = plan_fit(settings, cohort)
+    return replace(plan, shards=replace(plan.shards, held=None, folder=str(folder)))
 
 
 def test_a_driver_killed_at_any_point_resumes_to_the_same_model(job, tmp_path):
     run_job(load_job(job), str(tmp_path / "whole"))
     points = [
         ("000003.parquet", 1),
-        ("path_model.safetensors", 7),
-        ("path_model.safetensors", 25),
+        ("checkpoint", 7),
+        ("checkpoint", 25),
         ("scores.parquet", 1),
     ]
     for name, count in points:
@@ -113,7 +114,7 @@ def test_a_streamed_run_resumes_with_the_right_shuffle(tmp_path, point, monkeypa
     monkeypatch.setattr("dlvpm_dist.training.feed._SHARDS_IN_WINDOW", 3)
     plan, checkpoint = (
         short_plan(tmp_path, streaming=True),
-        Checkpoint(str(tmp_path / "state"), "key", 0),
+        Checkpoint(str(tmp_path / "state"), 0),
     )
     whole = fit(plan, Worker(CPU))
     assert whole.choice.epochs == 6
@@ -122,10 +123,12 @@ def test_a_streamed_run_resumes_with_the_right_shuffle(tmp_path, point, monkeypa
     np.testing.assert_array_equal(fit(plan, Worker(CPU), checkpoint).scores, whole.scores)
 
 
-def test_a_checkpoint_of_another_job_is_not_resumed(tmp_path):
-    Checkpoint(str(tmp_path / "state"), "old", 0).save_if_due(dict, ["notes"])
-    assert Checkpoint(str(tmp_path / "state"), "old", 0).load() == ({}, ["notes"])
-    assert Checkpoint(str(tmp_path / "state"), "new", 0).load() is None
+def test_a_damaged_checkpoint_is_not_resumed(tmp_path):
+    checkpoint = Checkpoint(str(file := tmp_path / "state"), 0)
+    checkpoint.save_if_due(lambda: {"weights": torch.ones(99)}, ["notes"])
+    assert checkpoint.load()[1] == ["notes"]
+    file.write_bytes(file.read_bytes().replace(torch.ones(9).numpy().tobytes(), bytes(36), 1))
+    assert checkpoint.load() is None
 
 
 def fit_and_die(plan, checkpoint, folder, worker):
@@ -167,7 +170,7 @@ def two_workers(ray_cluster):
 
 
 def test_killed_workers_are_restarted_and_give_the_same_model(two_workers, tmp_path):
-    plan, checkpoint = short_plan(tmp_path), Checkpoint(str(tmp_path / "state"), "key", 0)
+    plan, checkpoint = short_plan(tmp_path), Checkpoint(str(tmp_path / "state"), 0)
     whole = two_workers.train(partial(fit, plan), print)
     restarted = two_workers.train(partial(fit_and_die, plan, checkpoint, tmp_path), print)
     assert (tmp_path / "first").exists() and (tmp_path / "second").exists()
@@ -191,24 +194,31 @@ def sockets_of(processes):
 
 # After SIGKILL, two of Ray's idle agents take a minute to notice.
 @pytest.mark.parametrize(
-    "how",
-    [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.slow)],
-    ids=["Ctrl-C", "SIGKILL"],
+    ("how", "whole_group", "status"),
+    [
+        (signal.SIGTERM, False, 143),
+        (signal.SIGINT, True, 130),
+        pytest.param(signal.SIGTERM, True, 143, marks=pytest.mark.slow),
+        pytest.param(signal.SIGKILL, False, -9, marks=pytest.mark.slow),
+    ],
+    ids=["SIGTERM", "Ctrl-C", "SIGTERM to all", "SIGKILL"],
 )
-def test_an_embedded_ray_stays_on_loopback_and_ends_with_its_driver(job, tmp_path, how):
+def test_an_embedded_ray_stays_on_loopback_and_ends_with_its_driver(
+    job, tmp_path, how, whole_group, status
+):
     arguments = ["train", job, "--out", tmp_path / "run", "--set", "train.epochs=120"]
     command = [sys.executable, "-m", "dlvpm_dist", *arguments, "--workers", 2]
     with running(command, stderr=subprocess.PIPE, text=True) as driver:
-        wait_until((tmp_path / "run/.checkpoints/path_model.safetensors").exists)
+        wait_until(lambda: any(tmp_path.glob("run/.*/**/*checkpoint")))
         driver.suspend()
         family = driver.children(recursive=True)
         sockets = list(sockets_of([driver, *family]))
-        # A terminal sends Ctrl-C to the whole process group.
-        os.killpg(driver.pid, how) if how == signal.SIGINT else driver.send_signal(how)
+        os.killpg(driver.pid, how) if whole_group else driver.send_signal(how)
         driver.resume()
-        assert driver.wait(120) == (130 if how == signal.SIGINT else -how)
-        wait_until(lambda: not any(map(is_running, family)), 10 if how == signal.SIGINT else 120)
+        assert driver.wait(120) == status
+        wait_until(lambda: not any(map(is_running, family)), 10 if status > 0 else 120)
         assert "Traceback" not in driver.stderr.read()
+    assert status < 0 or not any(tmp_path.rglob("*.partial"))
     addresses = {end.ip for socket in sockets for end in (socket.laddr, socket.raddr) if end}
     assert any(socket.status == psutil.CONN_LISTEN for socket in sockets)
     assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
@@ -229,7 +239,7 @@ def small_disk(tmp_path):
 def test_a_full_disk_is_named_and_leaves_the_last_checkpoint_whole(job, small_disk):
     done = dlvpm("train", job, "--out", small_disk / "run")
     assert done.returncode == 1 and "Traceback" not in done.stderr
-    assert "path_model.safetensors: No space left on device" in done.stderr
+    assert "checkpoint: No space left on device" in done.stderr
     subprocess.run(["mount", "-o", "remount,size=50m", small_disk], check=True)
     resumed = dlvpm("train", job, "--out", small_disk / "run")
     assert resumed.returncode == 0 and "Resuming" in resumed.stdout

@@ -7,12 +7,12 @@ from functools import partial
 import pytest
 import torch
 
+from dlvpm_dist.compute import Compute
 from dlvpm_dist.config.histology import TWINS_OBJECTIVES
 from dlvpm_dist.maths.reducer import Reducer
 from dlvpm_dist.training.checkpoint import Checkpoint
 from dlvpm_dist.training.loop import Loop, Schedule
 from dlvpm_dist.training.twins import fit_twins
-from dlvpm_dist.workflows.compute import Compute
 from tests.histology import tiled_patients, twins_plan
 
 CASES = [(name, 5) for name in TWINS_OBJECTIVES]
@@ -49,7 +49,7 @@ def outcomes(tmp_path_factory, ray_cluster):
     whole = twins_plan(patients, 11, outputs=40, epochs=4)
     alone = here.train(partial(everything, plans, whole, None), print)
 
-    checkpoint = Checkpoint(str(folder / "state.safetensors"), "key", 0)
+    checkpoint = Checkpoint(str(folder / "state.safetensors"), 0)
     half = twins_plan(patients, 11, outputs=40, epochs=2)
     begun = here.train(partial(fit_twins, half, checkpoint=checkpoint), print)
     cloudpickle.register_pickle_by_value(sys.modules[__name__])

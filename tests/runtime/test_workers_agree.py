@@ -11,13 +11,13 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
+from dlvpm_dist.compute import Compute
 from dlvpm_dist.data.stored_cohort import save_cohort
 from dlvpm_dist.examples.simulation import Simulation
 from dlvpm_dist.models.batch import Batch
 from dlvpm_dist.training.fit import fit
 from dlvpm_dist.training.loop import Loop
 from dlvpm_dist.training.plan import plan_fit
-from dlvpm_dist.workflows.compute import Compute
 from tests.cohorts import counts_of, prepared
 
 STEP_CASES = list(

@@ -3,12 +3,13 @@ import json
 import pandas as pd
 import pytest
 
-from dlvpm_dist.config.loading import load_job
 from dlvpm_dist.examples.simulation import Simulation
+from dlvpm_dist.pipeline.job import load_job
+from dlvpm_dist.pipeline.run import run_job
 from dlvpm_dist.tracking.names import flat_parameters
-from dlvpm_dist.tracking.tracker import embedded_store
-from dlvpm_dist.workflows.run import run_job
-from tests.processes import free_port
+from dlvpm_dist.tracking.store import embedded_store
+from tests.processes import dlvpm, environment, free_port
+from tests.commands import command, settings
 
 
 def run(folder):
@@ -43,6 +44,27 @@ def test_the_embedded_store_has_curves_figures_and_a_model_but_no_patient(tmp_pa
         pd.read_parquet(tmp_path / "run/scores.parquet").query("view == 'rna'").set_index("sample")
     )
     assert (scores - own[list(scores)]).abs().max(axis=None) < 1e-4
+
+
+def test_a_moved_run_keeps_its_artifacts_and_writes_to_its_new_place(tmp_path):
+    import mlflow
+
+    run(tmp_path)
+    moved = (tmp_path / "run").rename(tmp_path / "moved")
+    keys = settings("train.epochs=1")
+    command("train", tmp_path / "cohort/job.yaml", "--out", moved, "--overwrite", *keys)
+    client = mlflow.MlflowClient(f"sqlite:///{moved}/mlflow.db")
+    runs = client.search_runs([client.get_experiment_by_name("dlvpm").experiment_id])
+    assert len(runs) == 2 and not (tmp_path / "run").exists()
+    for logged in runs:
+        assert "model" in [file.path for file in client.list_artifacts(logged.info.run_id)]
+
+
+def test_verbose_shows_mlflows_own_message(here):
+    address = f"http://me:hunter2@127.0.0.1:{free_port()}"
+    arguments = "train", "cohort/quick.yaml", "--out", "new", "--set", "mlflow=true", "--verbose"
+    said = dlvpm(*arguments, env=environment(MLFLOW_TRACKING_URI=address)).stderr
+    assert "Connection refused" in said and "hunter2" not in said and "Building train" in said
 
 
 def test_a_dead_server_does_not_fail_the_run_or_show_its_password(tmp_path, monkeypatch, capfd):

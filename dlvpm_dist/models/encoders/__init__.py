@@ -2,8 +2,10 @@
 
 import inspect
 import pkgutil
+from functools import partial
 from typing import Any, get_type_hints
 
+import torch
 from pydantic import TypeAdapter, ValidationError
 from torch import nn
 
@@ -12,6 +14,9 @@ from dlvpm_dist.errors import UserError, suggestion
 from dlvpm_dist.models.encoders.base import Encoder, StartableEncoder
 from dlvpm_dist.models.encoders.custom import CustomEncoder
 from dlvpm_dist.models.encoders.version1 import ENCODERS_OF_VERSION_1
+
+MOST_WEIGHTS = 500_000_000
+"""With their gradients and Adam's moments, these take 8 GB."""
 
 
 def _built_in(name: str) -> type[Encoder]:
@@ -31,7 +36,16 @@ def build_encoder(
         return CustomEncoder(n_features, n_dlvs, module, **noise)
     older = ENCODERS_OF_VERSION_1.get(settings.encoder) if version == 1 else None
     kind = older or _built_in(settings.encoder)
-    return kind(n_features, n_dlvs, **_checked_options(kind, settings) | noise)
+    build = partial(kind, n_features, n_dlvs, **_checked_options(kind, settings) | noise)
+    if settings.encoder_options:
+        with torch.device("meta"):
+            size = sum(parameter.numel() for parameter in build().parameters())
+        if size > MOST_WEIGHTS:
+            raise UserError(
+                f"its encoder would have {size:,} weights, and the limit is {MOST_WEIGHTS:,}. "
+                "Give it narrower layers in encoder_options."
+            )
+    return build()
 
 
 def _checked_options(kind: type[Encoder], settings: EncoderSettings) -> dict[str, Any]:

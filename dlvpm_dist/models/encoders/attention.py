@@ -1,8 +1,9 @@
 """The omics encoder of Ing et al. (2025): embedding, self-attention and a residual connection."""
 
 import math
+from typing import Annotated
 
-from pydantic import PositiveInt
+from pydantic import Field
 from torch import Tensor, nn
 
 from dlvpm_dist.models.encoders.base import Encoder
@@ -20,7 +21,7 @@ class AttentionEncoder(Encoder):
         *,
         dropout: float = 0.5,
         input_noise: float = 0,
-        tokens: PositiveInt = 4,
+        tokens: Annotated[int, Field(ge=1, le=256)] = 4,
     ) -> None:
         super().__init__()
         self.tokens = tokens

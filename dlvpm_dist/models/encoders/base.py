@@ -1,12 +1,16 @@
 """What every encoder offers."""
 
 from collections.abc import Mapping
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 from torch import Tensor, nn
 
 from dlvpm_dist.maths.path_ridge import LinearStart
 from dlvpm_dist.models.view_products import View
+
+Width = Annotated[int, Field(ge=1, le=65_536)]
 
 
 class Encoder(nn.Module):

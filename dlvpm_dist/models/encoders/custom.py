@@ -1,15 +1,13 @@
 """A user's own module, followed by the linear layer that gives the DLVs."""
 
 import copy
-import os
-import pkgutil
-import sys
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from dlvpm_dist.config.model import import_own
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.models.encoders.base import Encoder
 from dlvpm_dist.models.noise import Dropout, GaussianNoise
@@ -47,14 +45,7 @@ class CustomEncoder(Encoder):
 
 def import_module_factory(path: str, n_features: int, options: Mapping[str, Any]) -> nn.Module:
     """Call `package.module:factory` as `factory(n_features, **options)`."""
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    try:
-        factory = pkgutil.resolve_name(path)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UserError(
-            f"cannot import the encoder {path}: {error}. Install it, or run from its folder."
-        ) from error
+    factory = import_own(path)
     try:
         module = factory(n_features, **options)
     except TypeError as error:

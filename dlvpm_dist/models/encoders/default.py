@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
 from dlvpm_dist import constants
 from dlvpm_dist.maths.path_ridge import LinearStart
-from dlvpm_dist.models.encoders.base import StartableEncoder
+from dlvpm_dist.models.encoders.base import StartableEncoder, Width
 from dlvpm_dist.models.encoders.mlp import hidden_layers
 from dlvpm_dist.models.noise import GaussianNoise
 from dlvpm_dist.models.sketch import Projection, Sketch, sketch_shape
@@ -40,7 +40,7 @@ class DefaultEncoder(StartableEncoder):
         *,
         dropout: float = 0,
         input_noise: NonNegativeFloat | None = None,
-        width: PositiveInt | None = None,
+        width: Width | None = None,
     ) -> None:
         super().__init__()
         self.n_dlvs, self.input_noise = n_dlvs, input_noise

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 import torch
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
-from dlvpm_dist.models.encoders.base import Encoder
+from dlvpm_dist.models.encoders.base import Encoder, Width
 from dlvpm_dist.models.encoders.default import DefaultEncoder
 from dlvpm_dist.models.encoders.linear import ScaledLinear
 from dlvpm_dist.models.encoders.mlp import hidden_layers
@@ -34,9 +34,9 @@ class TwinsEncoder(Encoder):
         *,
         dropout: float = 0.5,
         input_noise: NonNegativeFloat = 0,
-        width: PositiveInt = _WIDTH,
-        blocks: PositiveInt = 1,
-        representation: PositiveInt = 512,
+        width: Width = _WIDTH,
+        blocks: Width = 1,
+        representation: Width = 512,
     ) -> None:
         super().__init__()
         width = max(width, 2 * n_dlvs)
@@ -81,9 +81,9 @@ class HistologyEncoder(DefaultEncoder):
         *,
         dropout: float = 0.5,
         input_noise: NonNegativeFloat | None = None,
-        width: PositiveInt | None = None,
-        blocks: PositiveInt = 1,
-        representation: PositiveInt = 512,
+        width: Width | None = None,
+        blocks: Width = 1,
+        representation: Width = 512,
     ) -> None:
         super().__init__(n_features, n_dlvs, input_noise=input_noise, width=width)
         self.magnifications = TwinsEncoder(

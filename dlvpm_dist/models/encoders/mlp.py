@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Annotated
 
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from torch import Tensor, nn
 
-from dlvpm_dist.models.encoders.base import Encoder
+from dlvpm_dist.models.encoders.base import Encoder, Width
 from dlvpm_dist.models.noise import Dropout, GaussianNoise
 
-Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
+Widths = Annotated[tuple[Width, ...], Field(min_length=1, max_length=64)]
 
 
 def hidden_layers(n_inputs: int, hidden: Sequence[int], dropout: float) -> Iterator[nn.Module]:

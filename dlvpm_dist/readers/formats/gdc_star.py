@@ -3,12 +3,12 @@
 import numpy as np
 
 from dlvpm_dist.errors import UserError
-from dlvpm_dist.readers import headings
-from dlvpm_dist.readers.cells import Cells
-from dlvpm_dist.readers.content import file_name
 from dlvpm_dist.readers.draft import Draft, allocate, text_fault
-from dlvpm_dist.readers.grid import open_grid
+from dlvpm_dist.readers.ids import headings
 from dlvpm_dist.readers.source import Source
+from dlvpm_dist.readers.text.cells import Cells
+from dlvpm_dist.readers.text.content import file_name
+from dlvpm_dist.readers.text.grid import open_grid
 
 KEYS = ("values",)
 

@@ -14,11 +14,11 @@ from dlvpm_dist import storage
 from dlvpm_dist.data.blocks import Block, as_block, dense
 from dlvpm_dist.data.matrix import Piece
 from dlvpm_dist.errors import UserError, import_extra, suggestion
-from dlvpm_dist.readers import headings
-from dlvpm_dist.readers.content import reporting_damage, version
 from dlvpm_dist.readers.draft import Draft, piece_bounds
+from dlvpm_dist.readers.ids import headings
 from dlvpm_dist.readers.objects import labels, refuse_repeated_cells
 from dlvpm_dist.readers.source import Source
+from dlvpm_dist.readers.text.content import reporting_damage, version
 
 KEYS = ("values", "modality")
 

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 
 from dlvpm_dist.errors import UserError, some
-from dlvpm_dist.readers import headings
 from dlvpm_dist.readers.assembly import mean_of_repeats
-from dlvpm_dist.readers.cells import Cells
 from dlvpm_dist.readers.draft import Draft, allocate, text_fault
-from dlvpm_dist.readers.numbers import find_decimal, matrix_value
+from dlvpm_dist.readers.ids import headings
 from dlvpm_dist.readers.source import Source
+from dlvpm_dist.readers.text.cells import Cells
+from dlvpm_dist.readers.text.numbers import find_decimal, matrix_value
 
 KEYS = ("values", "id_column", "sheet", "decimal")
 

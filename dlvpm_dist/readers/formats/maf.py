@@ -11,14 +11,14 @@ import numpy as np
 import pandas as pd
 
 from dlvpm_dist.errors import UserError, some
-from dlvpm_dist.readers import headings
 from dlvpm_dist.readers.draft import Draft
-from dlvpm_dist.readers.grid import Grid, open_grid
-from dlvpm_dist.readers.id_lists import listed_ids
-from dlvpm_dist.readers.identifiers import UNSTATED, loose_key, rank_of
-from dlvpm_dist.readers.numbers import is_missing
+from dlvpm_dist.readers.ids import headings
+from dlvpm_dist.readers.ids.id_lists import listed_ids
+from dlvpm_dist.readers.ids.identifiers import UNSTATED, loose_key, rank_of
 from dlvpm_dist.readers.source import Source
-from dlvpm_dist.readers.words import one_spelling
+from dlvpm_dist.readers.text.grid import Grid, open_grid
+from dlvpm_dist.readers.text.numbers import is_missing
+from dlvpm_dist.readers.text.words import one_spelling
 
 KEYS = ("sequenced", "id_column", "sheet")
 

@@ -10,21 +10,21 @@ import pyarrow.parquet as pq
 
 from dlvpm_dist.data.matrix import Piece
 from dlvpm_dist.errors import UserError, some
-from dlvpm_dist.readers import headings
 from dlvpm_dist.readers.draft import Draft, rows_per_piece
-from dlvpm_dist.readers.identifiers import note_dropped
-from dlvpm_dist.readers.label_columns import ID_HEADINGS, Labels, find_labels
-from dlvpm_dist.readers.numbers import is_numeric
-from dlvpm_dist.readers.objects import labels as texts
-from dlvpm_dist.readers.objects import numbers_of
-from dlvpm_dist.readers.parquet_pieces import (
+from dlvpm_dist.readers.formats.parquet_pieces import (
     Columns,
     cut_into_pieces,
     is_list_type,
     is_number_type,
     open_parquet,
 )
+from dlvpm_dist.readers.ids import headings
+from dlvpm_dist.readers.ids.identifiers import note_dropped
+from dlvpm_dist.readers.label_columns import ID_HEADINGS, Labels, find_labels
+from dlvpm_dist.readers.objects import labels as texts
+from dlvpm_dist.readers.objects import numbers_of
 from dlvpm_dist.readers.source import Source
+from dlvpm_dist.readers.text.numbers import is_numeric
 
 KEYS = ("samples_in", "id_column", "values", "ignore_columns")
 

@@ -14,15 +14,15 @@ import numpy as np
 
 from dlvpm_dist.data.matrix import Piece
 from dlvpm_dist.errors import UserError, some
-from dlvpm_dist.readers import headings
-from dlvpm_dist.readers.cells import Cells
-from dlvpm_dist.readers.content import read_range, reporting_damage
 from dlvpm_dist.readers.draft import Draft, dense, rows_per_piece, text_fault
-from dlvpm_dist.readers.grid import Grid, Span, chunks
-from dlvpm_dist.readers.identifiers import note_dropped
+from dlvpm_dist.readers.ids import headings
+from dlvpm_dist.readers.ids.identifiers import note_dropped
 from dlvpm_dist.readers.label_columns import Labels, find_labels
-from dlvpm_dist.readers.numbers import Decimal, find_decimal, plain_number
 from dlvpm_dist.readers.source import Source
+from dlvpm_dist.readers.text.cells import Cells
+from dlvpm_dist.readers.text.content import read_range, reporting_damage
+from dlvpm_dist.readers.text.grid import Grid, Span, chunks
+from dlvpm_dist.readers.text.numbers import Decimal, find_decimal, plain_number
 
 KEYS = ("samples_in", "id_column", "sheet", "decimal", "ignore_columns")
 

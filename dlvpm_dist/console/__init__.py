@@ -1,0 +1,1 @@
+"""All that is printed. Messages go through the `dlvpm_dist` logger."""

@@ -1,0 +1,1 @@
+"""The saved model, and scoring new cohorts and single tiles with it."""

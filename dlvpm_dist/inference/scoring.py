@@ -1,0 +1,277 @@
+"""Scoring a new cohort's view with a trained model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dlvpm_dist.config.new_cohort import Scoring
+from dlvpm_dist.data.blocks import Block, dense
+from dlvpm_dist.data.confound_coding import ConfoundCoding
+from dlvpm_dist.data.counts import Totals
+from dlvpm_dist.data.feature_names import match_features
+from dlvpm_dist.data.leftover_confounds import without_leftovers
+from dlvpm_dist.data.matrix import Matrix
+from dlvpm_dist.data.new_view import NewView, Survey
+from dlvpm_dist.data.pieces import Runner, run_in_turn
+from dlvpm_dist.data.scale_check import ScaleCheck
+from dlvpm_dist.data.score_table import dlv_names
+from dlvpm_dist.data.sparse_view import ViewValues
+from dlvpm_dist.data.technical_depth import TechnicalDepth, depths_and_abundances
+from dlvpm_dist.data.transfer import CohortNormalizer, fewest_for_transfer, orthonormalized
+from dlvpm_dist.errors import UserError, naming_view, some
+from dlvpm_dist.inference.bundle import Bundle
+from dlvpm_dist.inference.coverage import Coverage, called_coverage, measured_coverage
+from dlvpm_dist.maths.agreement import Agreement
+
+_SHARE_OUTSIDE_TO_MENTION = 0.4
+_COVERAGE_OF_A_PANEL = 0.6
+
+
+@dataclass(frozen=True)
+class ScoredView:
+    scores: pd.DataFrame
+    coverage: Coverage
+    transferred: bool
+    notes: list[str]
+    cautions: list[str]
+    """What a user must know even if they read no account."""
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "samples": len(self.scores),
+            "coverage": asdict(self.coverage),
+            "transferred": self.transferred,
+            "notes": self.notes,
+            "cautions": self.cautions,
+        }
+
+
+def score_view(
+    bundle: Bundle,
+    view: str,
+    matrix: Matrix,
+    clinical: pd.DataFrame | None,
+    options: Scoring,
+    runner: Runner = run_in_turn,
+) -> ScoredView:
+    """Two passes over the pieces: one to judge the data and one to score them. `clinical` has
+    the model's confounds; without it everyone gets their average effect."""
+    bundle.view_number(view)
+    with naming_view(view):
+        return _Scorer(bundle, view, matrix, options).run(clinical, runner)
+
+
+def agreement_of(
+    bundle: Bundle, frames: Mapping[str, pd.DataFrame], clinical: pd.DataFrame | None
+) -> Agreement:
+    """Over the model's edges between the views that were scored.
+
+    Given their confounds, samples cannot add to it through one that is blank or new to the model.
+    """
+    edges = [edge for edge in bundle.architecture.edges if {edge.a, edge.b} <= frames.keys()]
+    aligned = pd.concat(frames, axis=1)
+    scores = np.stack([aligned[view] for view in frames])
+    if clinical is not None:
+        # A confound that the cohort lacks altogether would leave no one.
+        given = clinical.reindex(aligned.index).dropna(axis=1, how="all").columns
+        coding = ConfoundCoding(terms=[t for t in bundle.confounds.terms if t.column in given])
+        scores = without_leftovers(scores, coding.batches(clinical, list(aligned.index)))
+    return Agreement.of(scores, list(frames), edges)
+
+
+@dataclass
+class _Scorer:
+    bundle: Bundle
+    view: str
+    matrix: Matrix
+    options: Scoring
+    notes: list[str] = field(default_factory=list)
+    cautions: list[str] = field(default_factory=list)
+
+    def run(self, clinical: pd.DataFrame | None, runner: Runner) -> ScoredView:
+        bundle, trained = self.bundle, self.bundle.preprocessors[self.view]
+        matrix, units_fault = self._at_training_depth()
+        new = NewView(matrix, match_features(trained.features, matrix.features), runner)
+        found = new.columns >= 0
+        coverage = self._covered(found, f"Its own features include {some(matrix.features)}.")
+        usable = np.flatnonzero(found | matrix.absent_is_zero)
+        check = ScaleCheck.of(trained, usable, bundle.n_training(self.view))
+        survey = new.survey(check)
+        if (found & ~survey.measured).any():
+            coverage = self._covered(found & survey.measured, "A column of blanks is absent.")
+
+        normalize: Callable[[Block], ViewValues] = partial(bundle.preprocessed, self.view)
+        if transferred := self._transfers(check, survey, units_fault):
+            normalize = normalizer = CohortNormalizer.fit(trained, survey.sample)
+            if not matrix.absent_is_zero and len(normalizer.columns) < coverage.found:
+                varies = np.isin(np.arange(len(found)), normalizer.columns)
+                coverage = self._covered(varies, "In a transfer, a constant feature is absent.")
+            clinical = None
+        self._describe(coverage, survey, transferred, clinical)
+        del survey
+
+        depths = None if transferred or units_fault else self._technical_depths(runner)
+        step = partial(_score_piece, bundle, self.view, normalize, clinical, depths)
+        scores = np.concatenate(list(new.map(step)))
+        index = pd.Index(matrix.samples, name="sample")
+        if not (finite := np.isfinite(scores).all(1)).all():
+            raise UserError(f"the values of {some(index[~finite])} are too large to score.")
+        scores = orthonormalized(scores) if transferred else scores
+        frame = pd.DataFrame(scores, index, dlv_names(scores.shape[1]))
+        return ScoredView(frame, coverage, transferred, self.notes, self.cautions)
+
+    def _at_training_depth(self) -> tuple[Matrix, str | None]:
+        """Counts are scaled as in training. Other values are left, with the reason."""
+        depth = self.bundle.preprocessors[self.view].depth
+        if depth is None:
+            return self.matrix, None
+        is_checked = self.options.check_scale or self.options.transfer
+        first = self.matrix.pieces[0].read()
+        if is_checked and (first.min() < 0 or (depth.whole and not Totals.of(first).are_whole)):
+            return self.matrix, "the model takes raw counts, and these values are not such"
+        self.notes.append(
+            f"Counts: each sample is scaled to the training depth, {depth.depth:,.0f}"
+        )
+        return depth.applied_to(self.matrix), None
+
+    def _technical_depths(self, runner: Runner) -> pd.DataFrame | None:
+        """Coded, for a view whose model removes it."""
+        trained = self.bundle.preprocessors[self.view]
+        if not (trained.depth and (technical := trained.technical_depth)):
+            return None
+        matrix = depths_and_abundances(self.matrix, trained.depth, technical.features)
+        new = NewView(matrix, np.arange(len(matrix.features)), runner)
+        return pd.DataFrame(
+            np.vstack([*new.map(partial(_coded_depths, technical))]), matrix.samples
+        )
+
+    def _covered(self, found: np.ndarray, hint: str) -> Coverage:
+        if self.matrix.absent_is_zero:
+            coverage = called_coverage(self.bundle, self.view, found, self.matrix.shape[0])
+            hint += " So few mutated genes suggest a targeted panel, or other names."
+        else:
+            coverage = measured_coverage(self.bundle, self.view, found)
+        coverage.require(self.options.min_coverage, hint)
+        return coverage
+
+    def _transfers(self, check: ScaleCheck, survey: Survey, units_fault: str | None) -> bool:
+        n_samples, needed = len(survey.strays), fewest_for_transfer(self.bundle.architecture.n_dlvs)
+        too_few = f"A transfer needs {needed} or more samples, and there are {n_samples}."
+        if self.options.transfer:
+            if n_samples < needed:
+                raise UserError(too_few)
+            return True
+        if not self.options.check_scale:
+            return False
+        if (fault := units_fault or _scale_fault(check, survey)) is None:
+            self._mention_extremes(check, survey)
+            return False
+        trained = self.bundle.preprocessors[self.view]
+        usual = np.exp2(check.mean) - 1 if trained.log else check.mean
+        means = _span(_column_means(survey.sample[:, check.columns]))
+        found = (
+            f"the scale differs from training: {fault}. Most features average {means} here, and "
+            f"{_span(usual)} in training."
+        )
+        if self.options.transfer is None and n_samples >= needed:
+            self.cautions.append(
+                f"{found} So it was normalised within this cohort (the transfer), and "
+                "its scores compare its samples with each other, not with the training samples."
+            )
+            return True
+        remedy = too_few if n_samples < needed else "Or use --transfer (transfer=True in Python)."
+        raise UserError(
+            f"{found} Scores would be saturated. Give it in the units of training. {remedy} If the "
+            "units are the same, use --no-check-scale (check_scale=False in Python)."
+        )
+
+    def _mention_extremes(self, check: ScaleCheck, survey: Survey) -> None:
+        if survey.strays.any():
+            self.cautions.append(
+                f"{survey.strays.sum():,} sample(s) are on another scale than the rest and "
+                f"training, so their scores are saturated: {self._named(survey.strays)}."
+            )
+        outside = check.share_outside(survey.sample)
+        text = f"{outside:.1%} of the values are outside the usual range of training"
+        if outside > _SHARE_OUTSIDE_TO_MENTION and len(survey.sample) > 1:
+            self.cautions.append(
+                f"{text}, some above and some below. If that is a batch effect and not biology, "
+                "the scores are saturated: use the transfer."
+            )
+        else:
+            self.notes.append(f"On the training scale: {text}")
+
+    def _describe(
+        self, coverage: Coverage, survey: Survey, transferred: bool, clinical: pd.DataFrame | None
+    ) -> None:
+        absent, notes = coverage.features - coverage.found, self.notes
+        if self.matrix.absent_is_zero:
+            notes.append(f"{absent:,} of the model's {coverage.features:,} genes have no call: 0")
+            if coverage.found < _COVERAGE_OF_A_PANEL * coverage.expected:
+                self.cautions.append(
+                    f"{coverage.found:,} of the model's genes are mutated, where so many samples "
+                    f"should show {coverage.expected:,}. If they come from a targeted panel, the "
+                    "rest are wrongly taken as unmutated: give it as a matrix of just its genes."
+                )
+        else:
+            notes.append(f"Coverage: {coverage}")
+            if absent:
+                shrinks = "" if transferred else ", which draws the scores towards 0"
+                notes.append(f"Set {absent:,} absent features to their mean{shrinks}")
+        if gaps := int(survey.measured.sum()) * len(survey.filled) - int(survey.filled.sum()):
+            notes.append(f"Set {gaps:,} missing cells to the mean")
+        if (thin := survey.filled < self.options.min_coverage * survey.measured.sum()).any():
+            self.cautions.append(
+                f"{thin.sum():,} sample(s) have under {self.options.min_coverage:.0%} of the "
+                f"cohort's features, so their scores say little: {self._named(thin)}."
+            )
+        if transferred:
+            notes.append("Transfer: rank-normalised and made orthogonal here, without confounds")
+        elif clinical is not None:
+            described = self.bundle.confounds.describe(clinical, self.matrix.samples)
+            notes += [f"Confound {text}" for text in described]
+        elif self.bundle.confounds.columns:
+            notes.append(
+                f"Everyone gets the average effect of {some(self.bundle.confounds.columns)}"
+            )
+
+    def _named(self, marked: np.ndarray) -> str:
+        return some(sorted(np.array(self.matrix.samples, object)[marked]), 5)
+
+
+def _scale_fault(check: ScaleCheck, survey: Survey) -> str | None:
+    if check.log and survey.lowest < 0:
+        return f"the model takes counts, and there are values down to {survey.lowest:g}"
+    if survey.strays.mean() > 0.5:
+        return f"{survey.strays.sum():,} of {len(survey.strays):,} sample(s) are far out of range"
+    return check.cohort_fault(survey.sample)
+
+
+def _column_means(values: np.ndarray) -> np.ndarray:
+    return np.asarray(np.nanmean(values[:, ~np.isnan(values).all(0)], 0, np.float64))
+
+
+def _span(values: np.ndarray) -> str:
+    return "{:.3g} to {:.3g}".format(*np.quantile(values, [0.1, 0.9]))
+
+
+def _score_piece(
+    bundle: Bundle,
+    view: str,
+    normalize: Callable[[Block], ViewValues],
+    clinical: pd.DataFrame | None,
+    depths: pd.DataFrame | None,
+    samples: Sequence[str],
+    raw: Block,
+) -> np.ndarray:
+    confounds = None if clinical is None else bundle.confounds.encode(clinical, samples)
+    own_depths = None if depths is None else depths.loc[list(samples)].to_numpy()
+    return bundle.scores(view, normalize(raw), confounds, own_depths)
+
+
+def _coded_depths(technical: TechnicalDepth, samples: Sequence[str], rows: Block) -> np.ndarray:
+    return technical.coded(dense(rows))

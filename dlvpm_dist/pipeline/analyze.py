@@ -1,0 +1,88 @@
+"""The analyze stage: each analysis that is asked for, kept in `analyses/NAME`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+import pandas as pd
+
+from dlvpm_dist import formats, storage
+from dlvpm_dist.analysis.base import Analysis, Tables
+from dlvpm_dist.analysis.finished_run import FinishedRun
+from dlvpm_dist.analysis.registry import ANALYSES
+from dlvpm_dist.console.messages import now_doing, say
+from dlvpm_dist.data.score_table import read_parquet
+from dlvpm_dist.errors import UserError, naming
+from dlvpm_dist.report.parts import Section
+from dlvpm_dist.report.table_files import write_table
+from dlvpm_dist.report.wording import listing
+from dlvpm_dist.runs.fingerprints import with_contents
+from dlvpm_dist.runs.folder import Draft
+
+
+def analyze(run: FinishedRun, asked: Mapping[str, Analysis]) -> list[str]:
+    """Run the analyses, and return the mistakes of those that failed."""
+    now_doing("Running the analyses")
+    folder, mistakes = run.folder, []
+    folder.drop("analyze", but=asked)
+    comparators = [folder.stages[f"compare.{method}"].key for method in run.comparators]
+    for name, analysis in asked.items():
+        try:
+            with naming(f"analyses.{name}"):
+                key = with_contents(analysis), comparators
+                build = partial(_keep, run, name, analysis)
+                folder.ensure(f"analyze.{name}", key, build, analysis.reads())
+            say(f"\n{name}: {section_of(run, name).finding}")
+            say(f"Its tables are in {storage.join(folder.path, 'analyses', name)}")
+        except UserError as error:
+            mistakes.append(str(error))
+    return mistakes
+
+
+def check_analysis(run: FinishedRun, analysis: Analysis) -> None:
+    if run.applied and not analysis.on_applied:
+        able = listing(name for name, kind in ANALYSES.items() if kind.on_applied)
+        raise UserError(f"Give a training run's folder. On an applied cohort, only {able} work.")
+    run.views(getattr(analysis, "views", ()))
+    analysis.check(run)
+
+
+def section_of(run: FinishedRun, name: str) -> Section:
+    tables, basis = _stored(run, name)
+    files = [f"analyses/{name}/{title}.csv" for title in tables]
+    return replace(ANALYSES[name].section(tables), basis=basis, files=files)
+
+
+def _keep(run: FinishedRun, name: str, analysis: Analysis, draft: Draft) -> None:
+    check_analysis(run, analysis)
+    tables, basis, folder = analysis.tables(run), analysis.basis(run), run.folder
+    # A job replaces what a job made. A command adds to it, and what a command added stays.
+    earlier = folder.is_intact(stage := f"analyze.{name}") and folder.stages[stage]
+    if earlier and analysis.subject and not (earlier.by_job and folder.by_job):
+        tables, basis = _merged(tables, basis, *_stored(run, name), list(analysis.subject))
+    out = draft.location("analyses", name)
+    for title, table in tables.items():
+        write_table(out, title, table)
+    kept = {"settings": analysis.model_dump(mode="json"), "tables": list(tables), "basis": basis}
+    formats.write_manifest(out, "analysis", kept)
+
+
+def _merged(
+    tables: Tables, basis: str, earlier: Tables, earlier_basis: str, subject: list[str]
+) -> tuple[Tables, str]:
+    """Add the earlier rows that are about other subjects than the new ones."""
+    merged, others = dict(tables), pd.DataFrame()
+    for title in tables.keys() & earlier.keys():
+        old, new = (pd.MultiIndex.from_frame(t[title][subject]) for t in (earlier, tables))
+        if len(rows := earlier[title][~old.isin(new)]):
+            merged[title], others = pd.concat([rows, tables[title]], ignore_index=True), rows
+    if len(others) and earlier_basis != basis:
+        names = listing(others[subject].drop_duplicates().agg(" / ".join, axis=1))
+        basis += f" The results for {names} are earlier ones. {earlier_basis}"
+    return merged, basis
+
+
+def _stored(run: FinishedRun, name: str) -> tuple[Tables, str]:
+    kept = formats.read_manifest(folder := run.location(f"analyses/{name}"), "analysis")
+    tables = {key: read_parquet(storage.join(folder, f"{key}.parquet")) for key in kept["tables"]}
+    return tables, kept["basis"]

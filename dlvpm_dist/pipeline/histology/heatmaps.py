@@ -1,0 +1,76 @@
+"""The heatmaps stage: every tile of some patients' slides, scored by the trained model."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dlvpm_dist import storage
+from dlvpm_dist.analysis.finished_run import FinishedRun
+from dlvpm_dist.compute import Compute
+from dlvpm_dist.console.messages import now_doing, say
+from dlvpm_dist.errors import UserError, some
+from dlvpm_dist.inference.bundle import Bundle
+from dlvpm_dist.inference.tile_scores import PatientSlide, TileScorer, map_slides
+from dlvpm_dist.pipeline.histology.tile import Slides
+from dlvpm_dist.pipeline.prepare import Embedded
+from dlvpm_dist.readers.ids.identifiers import respell
+from dlvpm_dist.runs.folder import Draft
+from dlvpm_dist.slides.patients import list_slides
+
+_SPLITS = {"test": "held out", "train": "training"}
+
+
+def heatmaps(
+    run: FinishedRun, slides: Slides, embedded: dict[str, Embedded], compute: Compute
+) -> None:
+    job, cohort, scores = run.job, run.cohort, run.score_table
+    if not job.heatmaps:
+        run.folder.drop("heatmaps")
+        return
+
+    def build(draft: Draft) -> None:
+        say("Drawing heat maps")
+        bundle, index = Bundle.load(run.location("model"), run.encoders), []
+        chosen = _choose_patients(job.heatmaps, scores[scores["view"].isin(embedded)])
+        for name, rows in chosen.groupby("view", sort=False):
+            means = embedded[name].means
+            every: Sequence[Any] = slides.get(name) or list_slides(*job.histology[name].source)
+            listed = dict(
+                zip(respell(list(means.index), cohort.patients), means.index, strict=True)
+            )
+            own = [
+                PatientSlide(
+                    slide,
+                    means.loc[slide.sample],
+                    bundle.confounds.encode(cohort.clinical, [patient]),
+                    f"{patient} ({_SPLITS.get(split, split)})",
+                )
+                for patient, split in zip(rows["sample"], rows["split"], strict=True)
+                for slide in every
+                if slide.sample == listed[patient]
+            ]
+            scorer = TileScorer(bundle, name, draft.location("heatmaps"), compute.tile_stream)
+            work = partial(map_slides, scorer, own)
+            index += compute.train(work, lambda record: now_doing(record["news"]))
+        storage.write_json(draft.location("heatmaps", "index.json"), index)
+
+    run.folder.ensure("heatmaps", job.heatmaps, build, ["scores.parquet"])
+
+
+def _choose_patients(wanted: int | tuple[str, ...], scores: pd.DataFrame) -> pd.DataFrame:
+    """Choose rows of the score table, for each view from the highest DLV1 to the lowest."""
+    scores = scores.sort_values("dlv1", ascending=False)
+    if not isinstance(wanted, int):
+        names = respell(wanted, scores["sample"])
+        if unknown := sorted(set(names) - set(scores["sample"])):
+            raise UserError(f"heatmaps: {some(unknown)} has no tiles in this cohort.")
+        return scores[scores["sample"].isin(names)]
+    parts = []
+    for _, rows in scores.groupby("view"):
+        test = rows[rows["split"] == "test"]
+        pool = test if len(test) >= wanted else rows
+        parts.append(pool.iloc[np.linspace(0, len(pool) - 1, min(wanted, len(pool))).round()])
+    return pd.concat(parts)

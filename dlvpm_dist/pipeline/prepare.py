@@ -1,0 +1,112 @@
+"""The prepare stage: from the job's files to a cohort in the run's folder."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from dlvpm_dist.compute import Compute
+from dlvpm_dist.config.job import BaseJob, Settings
+from dlvpm_dist.console.messages import now_doing
+from dlvpm_dist.console.results import show_account
+from dlvpm_dist.data.cohort import Cohort
+from dlvpm_dist.data.matrix import RawCohort
+from dlvpm_dist.data.pieces import Runner, run_in_turn
+from dlvpm_dist.data.preparation import MOST_BYTES_HELD, SPARSE_OVERHEAD, prepare_cohort
+from dlvpm_dist.data.rows import Rows
+from dlvpm_dist.data.splits import Division, divide
+from dlvpm_dist.data.stored_cohort import load_cohort, save_cohort
+from dlvpm_dist.errors import UserError
+from dlvpm_dist.readers import read_cohort, read_ids
+from dlvpm_dist.runs.folder import Draft, RunFolder
+
+
+class Embedded(NamedTuple):
+    """A histology view, as a row of features for each patient."""
+
+    means: pd.DataFrame
+    notes: list[str]
+    embedders: str
+    """The folder of the networks that made them."""
+
+
+def prepare(
+    job: BaseJob,
+    read: Callable[[], RawCohort],
+    division: Division | None,
+    folder: RunFolder,
+    key: str,
+    compute: Compute,
+) -> Cohort:
+    """Split and preprocess the cohort. A `division` is one that was decided before Twins."""
+    now_doing("Reading and preparing the cohort")
+    if len(job.views) == 1:
+        raise UserError(
+            "A path model needs a second view. The features of this one are in "
+            f"{folder.location(f'features/{next(iter(job.views))}')}; `dlvpm embed` stops there."
+        )
+    made: list[Cohort] = []
+
+    def build(draft: Draft) -> None:
+        draft.clear()
+        raw, out = read(), draft.location("cohort")
+        roles = division or divide_cohort(raw, job)
+        made.append(prepare_division(raw, roles, job, out, compute.map))
+        save_cohort(made[0], out)
+
+    folder.ensure("prepare", key, build, [f"features/{view}" for view in job.histology])
+    location = folder.location("cohort")
+    cohort = made[0] if made else load_cohort(location)
+    show_account(cohort.account)
+    return replace(cohort, shards=replace(cohort.shards, folder=location))
+
+
+def read_views(job: BaseJob, embedded: Mapping[str, Embedded]) -> RawCohort:
+    raw = read_cohort(job.views | {view: one.means for view, one in embedded.items()}, job.clinical)
+    for view, one in embedded.items():
+        raw.notes[view] = one.notes + raw.notes[view]
+    if is_small(raw, job):
+        raw = replace(raw, views={name: m.in_memory() for name, m in raw.views.items()})
+    return raw
+
+
+def divide_cohort(raw: RawCohort, job: BaseJob) -> Division:
+    test_ids = []
+    if job.split.test_ids:
+        patients = sorted({sample for matrix in raw.views.values() for sample in matrix.samples})
+        test_ids = read_ids(job.split.test_ids, patients)
+    return divide(raw, job.cohort, job.split, job.seed, test_ids)
+
+
+def is_small(raw: RawCohort, settings: Settings) -> bool:
+    """Say whether the raw views are simply held in this process."""
+    patients = len({sample for matrix in raw.views.values() for sample in matrix.samples})
+    row_bytes = sum(
+        len(m.features) * (4 if m.stored_share is None else 8 * SPARSE_OVERHEAD * m.stored_share)
+        for m in raw.views.values()
+    )
+    return patients * row_bytes <= MOST_BYTES_HELD and not settings.cohort.streaming
+
+
+def prepare_division(
+    raw: RawCohort,
+    division: Division,
+    settings: Settings,
+    folder: str | None = None,
+    runner: Runner = run_in_turn,
+) -> Cohort:
+    """Preprocess the cohort: in this process if it is small, or there is no folder for shards."""
+    if not folder or is_small(raw, settings):
+        folder, runner = None, run_in_turn
+    return prepare_cohort(raw, division, settings, partial(_selected, settings), folder, runner)
+
+
+def _selected(settings: Settings, sample: Rows) -> dict[str, np.ndarray]:
+    if not any(view.sparsity for view in settings.views.values()):
+        return {}
+    from dlvpm_dist.training.starts import select_features
+
+    return select_features(settings, sample)

@@ -1,0 +1,139 @@
+"""The report stage: report.html and its figures, from whatever the folder holds."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
+
+import pandas as pd
+
+from dlvpm_dist import storage
+from dlvpm_dist.analysis.comparison import comparison_section
+from dlvpm_dist.analysis.finished_run import FinishedRun, patients_of
+from dlvpm_dist.analysis.registry import ANALYSES
+from dlvpm_dist.analysis.scores import consensus_scores
+from dlvpm_dist.analysis.summary import summary_tables
+from dlvpm_dist.compute import Compute
+from dlvpm_dist.console.messages import now_doing, say
+from dlvpm_dist.data.score_table import read_parquet
+from dlvpm_dist.pipeline.analyze import section_of
+from dlvpm_dist.pipeline.compare import COMPARISON
+from dlvpm_dist.report.page import figure_files, render
+from dlvpm_dist.report.parts import Picture, Section
+from dlvpm_dist.report.sections import answer, patients, training
+from dlvpm_dist.report.table_files import write_table
+from dlvpm_dist.report.wording import counted, listing
+from dlvpm_dist.runs.folder import Draft
+from dlvpm_dist.tracking.tracker import Tracker
+from dlvpm_dist.tuning.space import TRIALS
+
+REPORT = "report.html"
+_SHOWN = ["scores.parquet", "summary", "cross_validation", "comparison", "analyses", "heatmaps"]
+_MOST_DOTS = 1500
+_MOST_PICTURES, _MOST_PICTURE_BYTES = 24, 6 * 2**20
+
+
+def report(
+    run: FinishedRun, color_by: Sequence[str], compute: Compute, tracker: Tracker | None = None
+) -> None:
+    now_doing("Writing the report")
+    summary, title = _summary(run, compute), storage.base_name(run.folder.path)
+
+    def build(draft: Draft) -> None:
+        draft.clear()
+        sections = {} if run.applied else _of_training(run, summary)
+        sections |= _of_results(run, summary, color_by)
+        for file, figure in figure_files(sections).items():
+            markup = figure.svg.markup(figure.title)
+            storage.write_bytes(draft.location(file), markup.encode())
+            if tracker and not figure.patient_level:
+                tracker.text(file.removeprefix("report/"), markup)
+        page = render(title, _subtitle(run), sections)
+        storage.write_bytes(draft.location(REPORT), page.encode())
+
+    run.folder.ensure("report", (color_by, title), build, _SHOWN)
+    if summary:
+        say(f"\n{answer.answer(run.views(), summary).finding}")
+    run.folder.after_publishing(lambda: say(f"\nThe report is {run.location(REPORT)}"))
+
+
+def _summary(run: FinishedRun, compute: Compute) -> dict[str, pd.DataFrame]:
+    """Keep the tables behind the report's answer, which needs held-out samples."""
+    if run.applied or not run.metrics["test"]["edges"]:
+        return {}
+
+    def build(draft: Draft) -> None:
+        for name, table in summary_tables(run, compute.train).items():
+            write_table(draft.location("summary"), name, table)
+
+    run.folder.ensure("summary", None, build, ["scores.parquet"])
+    files = (PurePosixPath(file) for file in run.folder.files("summary"))
+    return {f.stem: read_parquet(run.location(str(f))) for f in files if f.suffix == ".parquet"}
+
+
+def _of_training(run: FinishedRun, summary: Mapping[str, pd.DataFrame]) -> dict[str, Section]:
+    views, metrics = run.views(), run.metrics
+    first = (
+        answer.answer(views, summary) if summary else answer.untested(views, metrics["training"])
+    )
+    sections = {"answer": first}
+    if run.has(file := "cross_validation/summary.json"):
+        sections["cross-validation"] = answer.cross_validation(run.read_json(file))
+    if run.has(COMPARISON):
+        sections["comparison"] = comparison_section(read_parquet(run.location(COMPARISON)))
+    sections["cohort"] = training.cohort(run.cohort.account)
+    sections["training"] = training.curves(run.read_json("history.json"), metrics["chosen"])
+    if run.has(TRIALS):
+        sections["sweep"] = training.sweep(run.read_json(TRIALS))
+    if summary:
+        sections["links"] = answer.chords(views, summary["correlations"])
+    return sections
+
+
+def _of_results(
+    run: FinishedRun, summary: Mapping[str, pd.DataFrame], color_by: Sequence[str]
+) -> dict[str, Section]:
+    sections = {"samples": _scatter_plots(run, color_by)}
+    if "leakage" in summary:
+        sections["leakage"] = patients.leakage(summary["leakage"])
+    for name in ANALYSES:
+        if f"analyze.{name}" in run.folder.stages:
+            sections[name] = section_of(run, name)
+    if run.has("heatmaps/index.json"):
+        sections["heat-maps"] = _heat_maps(run)
+    return sections
+
+
+def _scatter_plots(run: FinishedRun, color_by: Sequence[str]) -> Section:
+    test, train = run.scores("test", _MOST_DOTS), run.scores("train", _MOST_DOTS)
+    if not color_by and run.clinical is not None:
+        confounds = run.confounds()
+        candidates = run.clinical.drop(columns=[] if confounds is None else confounds.columns)
+        color_by = patients.telling_labels(consensus_scores(train or test), candidates)
+    is_tested = run.applied or run.metrics["test"]["edges"]
+    dlvs, who = (test, "held-out") if is_tested else (train, "training")
+    return patients.scatter_plots(consensus_scores(dlvs), run.columns(color_by), who)
+
+
+def _heat_maps(run: FinishedRun) -> Section:
+    index, pictures, size = run.read_json("heatmaps/index.json"), [], 0
+    for entry in index[:_MOST_PICTURES]:
+        png = storage.read_bytes(run.location(f"heatmaps/{entry['file']}"))
+        if (size := size + len(png)) <= _MOST_PICTURE_BYTES:
+            pictures.append(Picture(entry["caption"], png))
+    return Section(
+        "Heat maps",
+        "",
+        "Each tile is scored alone and drawn in its place: red is high and blue is low. Galleries "
+        "show the tiles at either end of a DLV.",
+        pictures,
+        basis=f"{len(pictures)} of {len(index)} pictures are shown; all are in heatmaps/.",
+    )
+
+
+def _subtitle(run: FinishedRun) -> str:
+    views = listing(run.views(), 12)
+    if run.applied:
+        count = counted(len(patients_of(run.scores("test"))), "sample")
+        return f"A trained path model, applied to {views} of {count}."
+    dlvs = counted(run.score_table.filter(regex=r"^dlv\d+$").shape[1], "DLV")
+    count = counted(run.cohort.layout.n_patients, "sample")
+    return f"A deep latent variable path model of {views}, with {dlvs}, from {count}."

@@ -1,0 +1,1 @@
+"""Bytes to rows of cells: unpacking, delimited text, workbooks, numbers and words."""

@@ -1,0 +1,124 @@
+import json
+
+import pandas as pd
+import pytest
+
+from dlvpm_dist.errors import UserError
+from dlvpm_dist.examples.simulation import Simulation
+from dlvpm_dist.pipeline import tune as stage
+from dlvpm_dist.pipeline.job import load_job
+from dlvpm_dist.pipeline.run import run_job
+
+GRID = "tune={batch_size: [3, 40], learning_rate: [0.01, 1.0e+30, 0.00001]}"
+
+
+@pytest.fixture
+def cohort(tmp_path):
+    Simulation(200, 30).write(str(tmp_path / "cohort"))
+    return tmp_path / "cohort"
+
+
+def sweep(cohort, out, *changes):
+    common = ["mlflow=false", "model.encoder=mlp", "train.epochs=10"]
+    run_job(load_job(str(cohort / "job.yaml"), [*common, *changes]), str(out), last_stage="train")
+    trials = out / "tuning/trials.json"
+    return json.loads(trials.read_text()) if trials.exists() else None
+
+
+def column(results, key):
+    return [trial[key] for trial in results["trials"]]
+
+
+def test_bad_trials_are_recorded_and_the_best_is_refitted_on_all_training_patients(
+    cohort, tmp_path
+):
+    results = sweep(cohort, tmp_path / "sweep", GRID)
+    assert column(results, "status") == ["failed"] * 3 + ["finished", "failed", "finished"]
+    assert (
+        "batch of 3" in results["trials"][0]["error"]
+        and "diverged" in results["trials"][4]["error"]
+    )
+    assert results["best"] == "trial 04"
+    sweep(cohort, tmp_path / "plain", "train.batch_size=40", "train.learning_rate=0.01")
+    pd.testing.assert_frame_equal(
+        *(pd.read_parquet(tmp_path / n / "scores.parquet") for n in ("sweep", "plain"))
+    )
+
+
+def test_trials_are_ranked_by_bits_which_copies_do_not_earn(tmp_path):
+    Simulation(1500, 30, views=2, factors=1, site_effect=0).write(str(tmp_path / "cohort"))
+    changes = ["model.n_dlvs=3", "model.objective=correlation", "train.epochs=30"]
+    results = sweep(
+        tmp_path / "cohort", tmp_path / "run", *changes, "tune={encoder: [mlp, linear]}"
+    )
+    bent, straight = results["trials"]
+    assert bent["score"] > straight["score"] + 0.2 and results["best"] == straight["name"]
+
+
+def test_trials_of_the_default_encoder_deliver_their_own_networks(tmp_path):
+    simulation = Simulation(800, 30, views=2, factors=1, noise=1, site_effect=0, nonlinear=True)
+    simulation.write(str(tmp_path / "cohort"))
+    grid = "tune={learning_rate: [1.0e-8, 0.001]}"
+    idle, trained = sweep(tmp_path / "cohort", tmp_path / "run", "model.encoder=default", grid)[
+        "trials"
+    ]
+    assert (idle["blend"], trained["blend"]) == (0, 1) and trained["bits"] > idle["bits"] + 0.3
+
+
+def test_test_patients_have_no_say_in_a_sweep(cohort, tmp_path):
+    before = sweep(cohort, tmp_path / "a", GRID)
+    test = (
+        pd.read_parquet(tmp_path / "a/scores.parquet").query("split == 'test'")["sample"].unique()
+    )
+    rna = pd.read_csv(cohort / "rna.tsv", sep="\t", index_col=0)
+    rna.loc[test] = rna.loc[test] * -50 + 7
+    rna.to_csv(cohort / "rna.tsv", sep="\t")
+    assert column(sweep(cohort, tmp_path / "b", GRID), "score") == column(before, "score")
+
+
+def test_halving_stops_a_poor_trial_and_keeps_the_winner(cohort, tmp_path):
+    results = sweep(cohort, tmp_path / "run", GRID, "tune.asha=true")
+    assert results["best"] == "trial 04"
+    assert (results["trials"][5]["status"], results["trials"][5]["epochs"]) == ("stopped early", 1)
+
+
+def test_a_random_search_is_seeded_and_reaches_a_views_own_keys(cohort, tmp_path):
+    space = (
+        "tune={search: random, trials: 3, views.rna.dropout: {min: 0.1, max: 0.5}, "
+        "batch_size: {min: 20, max: 90, log: true}}"
+    )
+    first, again = (column(sweep(cohort, tmp_path / name, space), "settings") for name in "ab")
+    assert first == again and len({s["views.rna.dropout"] for s in first}) == 3
+    assert all(
+        isinstance(s["train.batch_size"], int) and 20 <= s["train.batch_size"] <= 90 for s in first
+    )
+
+
+def test_an_interrupted_sweep_repeats_no_finished_trial(cohort, tmp_path, monkeypatch):
+    whole, started, run_trial = sweep(cohort, tmp_path / "whole", GRID), [], stage.run_trial
+
+    def interrupt_the_fifth(sweep, trial, *rest):
+        started.append(trial.name[-1])
+        if len(started) == 5:
+            raise KeyboardInterrupt
+        run_trial(sweep, trial, *rest)
+
+    monkeypatch.setattr(stage, "run_trial", interrupt_the_fifth)
+    with pytest.raises(KeyboardInterrupt):
+        sweep(cohort, tmp_path / "run", GRID)
+    assert column(sweep(cohort, tmp_path / "run", GRID), "score") == column(whole, "score")
+    assert "".join(started) == "1234556"
+
+
+def test_a_sweep_with_no_possible_trial_says_why(cohort, tmp_path):
+    with pytest.raises(UserError, match=r"No trial.*batch of 2"):
+        sweep(cohort, tmp_path / "run", "tune={batch_size: [2, 3]}")
+
+
+@pytest.mark.slow
+def test_trials_of_two_ray_train_workers_score_as_in_process(cohort, tmp_path, ray_cluster):
+    grid = "tune={batch_size: [40], learning_rate: [0.003, 1.0e+30]}"
+    here = sweep(cohort, tmp_path / "here", grid)
+    there = sweep(cohort, tmp_path / "there", grid, "workers=1", "tune.workers_per_trial=2")
+    assert column(there, "status") == ["finished", "failed"]
+    assert there["trials"][0]["score"] == pytest.approx(here["trials"][0]["score"], abs=1e-3)
