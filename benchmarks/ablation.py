@@ -18,9 +18,9 @@ from measuring import run_parts
 
 from dlvpm_dist import constants
 from dlvpm_dist.config.job import FitSettings
-from dlvpm_dist.data.splits import Division
+from dlvpm_dist.data.splits import Partition
 from dlvpm_dist.examples.simulation import Simulation
-from dlvpm_dist.pipeline.prepare import prepare_division
+from dlvpm_dist.pipeline.prepare import prepare_partition
 from dlvpm_dist.readers import read_cohort
 from dlvpm_dist.training.fit import select
 from dlvpm_dist.training.plan import plan_fit
@@ -34,7 +34,9 @@ def large(make, most=None):
         raw = read_cohort(cohort.part(~cohort.is_test))
         samples = np.random.default_rng(0).permutation(next(iter(raw.views.values())).samples)
         settings = FitSettings(views={view: {} for view in raw.views}, model={"n_dlvs": 10})
-        return [(settings, prepare_division(raw, Division(samples[:most].tolist(), []), settings))]
+        return [
+            (settings, prepare_partition(raw, Partition(samples[:most].tolist(), []), settings))
+        ]
 
     return fits
 
@@ -55,8 +57,8 @@ def small(make, most=None, epochs=0):
                 seed=seed,
             )
             samples = np.random.default_rng(seed).permutation(raw.views[hub].samples)
-            division = Division(samples[:most].tolist(), [])
-            prepared.append((settings, prepare_division(raw, division, settings)))
+            partition = Partition(samples[:most].tolist(), [])
+            prepared.append((settings, prepare_partition(raw, partition, settings)))
         return prepared
 
     return fits

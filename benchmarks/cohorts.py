@@ -16,10 +16,10 @@ from sklearn.preprocessing import QuantileTransformer
 
 from dlvpm_dist import DLVPM
 from dlvpm_dist.config.job import FitSettings
-from dlvpm_dist.data.splits import Division
+from dlvpm_dist.data.splits import Partition
 from dlvpm_dist.examples.simulation import Simulation
 from dlvpm_dist.examples.writing import write_tsv
-from dlvpm_dist.pipeline.prepare import prepare_division
+from dlvpm_dist.pipeline.prepare import prepare_partition
 from dlvpm_dist.readers import read_cohort
 
 
@@ -61,7 +61,7 @@ def wide():
 
     def ours(file):
         raw = read_cohort({"rna": file, "other": rna.iloc[:, :10]})
-        prepare_division(raw, Division(patients[:800], patients[800:]), settings)
+        prepare_partition(raw, Partition(patients[:800], patients[800:]), settings)
 
     def theirs(file, turned):
         table = pd.read_csv(file, sep="\t", index_col=0)

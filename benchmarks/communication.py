@@ -12,10 +12,10 @@ import torch
 from measuring import run_parts, timed
 
 from dlvpm_dist.config.job import FitSettings
-from dlvpm_dist.data.splits import Division
+from dlvpm_dist.data.splits import Partition
 from dlvpm_dist.examples.simulation import Simulation
 from dlvpm_dist.maths.reducer import Reducer
-from dlvpm_dist.pipeline.prepare import prepare_division
+from dlvpm_dist.pipeline.prepare import prepare_partition
 from dlvpm_dist.readers import read_cohort
 from dlvpm_dist.training.feed import Feed
 from dlvpm_dist.training.learner import Learner
@@ -46,8 +46,8 @@ def scaling():
     settings = FitSettings(
         views={v: {"transform": "none"} for v in tables}, model={"start": "random"}
     )
-    cohort = prepare_division(
-        read_cohort(tables), Division(list(tables["rna"].index), []), settings
+    cohort = prepare_partition(
+        read_cohort(tables), Partition(list(tables["rna"].index), []), settings
     )
     plan, reducer = plan_fit(settings, cohort), LoneWorker()
     learner = Learner(

@@ -21,7 +21,7 @@ from dlvpm_dist import DLVPM
 from dlvpm_dist.baselines import classical
 from dlvpm_dist.compute import Compute
 from dlvpm_dist.config.job import FitSettings
-from dlvpm_dist.data.splits import Division
+from dlvpm_dist.data.splits import Partition
 from dlvpm_dist.data.stored_cohort import save_cohort
 from dlvpm_dist.examples.lung import lung_views
 from dlvpm_dist.maths.metrics import redundancy_free_correlations
@@ -31,7 +31,7 @@ from dlvpm_dist.maths.products import linear
 from dlvpm_dist.maths.reducer import Reducer
 from dlvpm_dist.models.batch import Batch
 from dlvpm_dist.pipeline.job import load_job
-from dlvpm_dist.pipeline.prepare import prepare_division, read_and_divide
+from dlvpm_dist.pipeline.prepare import divide_cohort, prepare_partition, read_views
 from dlvpm_dist.readers import read_cohort
 from dlvpm_dist.training.fit import fit
 from dlvpm_dist.training.loop import Loop
@@ -45,8 +45,8 @@ def lung(**keys):
     settings = FitSettings(
         views={view: {"transform": "standardize"} for view in VIEWS}, edges=EDGES, **keys
     )
-    division = Division([p for p in VIEWS["rna"].index if p not in TEST], TEST)
-    return settings, prepare_division(read_cohort(VIEWS), division, settings)
+    partition = Partition([p for p in VIEWS["rna"].index if p not in TEST], TEST)
+    return settings, prepare_partition(read_cohort(VIEWS), partition, settings)
 
 
 def median_milliseconds(functions, calls, rounds=5):
@@ -135,7 +135,8 @@ def mofa():
         for key, file in files.items()
     }
     job = load_job(str(Path(__file__).parents[1] / "jobs/breast.yaml"), changes)
-    cohort = prepare_division(*read_and_divide(job), job)
+    raw = read_views(job, {})
+    cohort = prepare_partition(raw, divide_cohort(raw, job), job)
     ours = timed(lambda: Compute(0, "cpu").fit(plan_fit(job, cohort)))[0]
     theirs = timed(classical.mofa, cohort, job, None)[0]
     print(f"Breast cohort: ours {ours:.1f} s; MOFA+ {theirs:.1f} s; {theirs / ours:.1f}x")

@@ -16,8 +16,7 @@ from typing import Any
 
 import pandas as pd
 
-from dlvpm_dist.analysis.registry import ANALYSES
-from dlvpm_dist.errors import UserError, suggestion
+from dlvpm_dist.analysis.registry import ANALYSES, analysis_class
 from dlvpm_dist.pipeline.revisit import add_comparison, analysis_tables, rewrite_report
 
 Folder = str | os.PathLike[str]
@@ -27,8 +26,6 @@ def tables(
     analysis: str, folder: Folder, encoders: Mapping[str, Any] | None = None, **keys: Any
 ) -> dict[str, pd.DataFrame]:
     """All of an analysis's tables. Attributions need a user's own `encoders` again, by view."""
-    if analysis not in ANALYSES:
-        raise UserError(f"There is no analysis '{analysis}'. {suggestion(analysis, ANALYSES)}")
     return analysis_tables(os.fspath(folder), analysis, _plain(keys), encoders)
 
 
@@ -57,9 +54,9 @@ def __getattr__(name: str) -> Callable[..., pd.DataFrame]:
     def function(folder: Folder, **keys: Any) -> pd.DataFrame:
         return next(iter(tables(name, folder, **keys).values()))
 
-    keywords = (f"{key}: {field.description}" for key, field in ANALYSES[name].model_fields.items())
+    keywords = (f"{k}: {v.description}" for k, v in analysis_class(name).model_fields.items())
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = "\n".join([str(ANALYSES[name].__doc__), "", *keywords])
+    function.__doc__ = "\n".join([ANALYSES[name], "", *keywords])
     return function
 
 

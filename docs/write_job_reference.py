@@ -7,6 +7,7 @@ from typing import Literal, get_args, get_origin
 
 from pydantic import BaseModel
 
+from dlvpm_dist.analysis.registry import ANALYSES, analysis_class
 from dlvpm_dist.config.cohort import Preprocessing
 from dlvpm_dist.config.job import HistologyView, View
 from dlvpm_dist.config.model import EncoderSettings
@@ -47,7 +48,7 @@ def row(key, field):
     return f"| `{key}` | {shown.replace(chr(34), '')} | {meaning} |"
 
 
-def pages(title, section, path):
+def pages(title, section, path, purpose=None):
     """The section's own table, then those of the sections within it."""
     fields, shared = dict(section.model_fields), []
     for name, base in SHARED.items():
@@ -59,7 +60,7 @@ def pages(title, section, path):
     also = f" It also takes {' and '.join(shared)}." if shared else ""
     rows = "\n".join(row(key, field) for key, field in fields.items())
     header = "| Key | Default | Meaning |\n| --- | --- | --- |"
-    yield f"## {title}\n\n{one_line(section.__doc__)}{also}\n\n{header}\n{rows}\n"
+    yield f"## {title}\n\n{one_line(purpose or section.__doc__)}{also}\n\n{header}\n{rows}\n"
     for key, field in fields.items():
         for inner in sections_in(field):
             own = f"{path}{key}{'.NAME' if get_origin(field.annotation) is dict else ''}"
@@ -70,7 +71,12 @@ def reference():
     shared = [
         page for name, base in SHARED.items() for page in pages(f"{name.title()} keys", base, "")
     ]
-    return "\n".join([OPENING, *pages("Top level", Job, ""), *shared])
+    analyses = [
+        page
+        for name, purpose in ANALYSES.items()
+        for page in pages(f"analyses.{name}", analysis_class(name), "", purpose)
+    ]
+    return "\n".join([OPENING, *pages("Top level", Job, ""), *analyses, *shared])
 
 
 if __name__ == "__main__":

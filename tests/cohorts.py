@@ -8,10 +8,10 @@ from dlvpm_dist.analysis.novelty import judge_dlvs
 from dlvpm_dist.config.job import FitSettings
 from dlvpm_dist.config.loading import validated
 from dlvpm_dist.data.matrix import Matrix, RawCohort
-from dlvpm_dist.data.splits import Division
+from dlvpm_dist.data.splits import Partition
 from dlvpm_dist.inference.bundle import Bundle
 from dlvpm_dist.maths.agreement import Agreement
-from dlvpm_dist.pipeline.prepare import prepare_division
+from dlvpm_dist.pipeline.prepare import prepare_partition
 from dlvpm_dist.training.fit import fit
 from dlvpm_dist.training.plan import plan_fit
 from dlvpm_dist.training.worker import Worker
@@ -41,8 +41,8 @@ def prepared(views, clinical=None, n_test=0, each_view=None, folder=None, **keys
     own = {name: {"transform": "standardize", **(each_view or {})} for name in views}
     settings = validated(FitSettings, {"views": own, **keys})
     patients = sorted({sample for matrix in raw.views.values() for sample in matrix.samples})
-    division = Division(patients[: len(patients) - n_test], patients[len(patients) - n_test :])
-    return settings, prepare_division(raw, division, settings, folder)
+    partition = Partition(patients[: len(patients) - n_test], patients[len(patients) - n_test :])
+    return settings, prepare_partition(raw, partition, settings, folder)
 
 
 class Fitted:

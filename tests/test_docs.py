@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from dlvpm_dist.cli import app
+from dlvpm_dist.analysis.registry import ANALYSES
+from dlvpm_dist.cli import make_app
 from dlvpm_dist.pipeline.job import load_job
 
 ROOT = Path(__file__).parents[1]
@@ -23,7 +24,7 @@ def test_the_tutorial(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("job.yaml").write_text(blocks("docs/tutorial.md", "yaml")[0])
     for line in "".join(blocks("docs/tutorial.md", "sh")).splitlines():
-        done = CliRunner().invoke(app, shlex.split(line)[1:], catch_exceptions=False)
+        done = CliRunner().invoke(make_app(ANALYSES), shlex.split(line)[1:], catch_exceptions=False)
         assert done.exit_code == 0, done.output
     page = Path("first/report.html").read_text()
     assert all(title in page for title in ("Loci", "Survival", "Mediation", "Ridge path CCA"))

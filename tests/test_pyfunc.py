@@ -1,3 +1,5 @@
+import os
+
 import mlflow
 import numpy as np
 import pandas as pd
@@ -26,8 +28,8 @@ def served(fitted, tmp_path_factory):
         patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder}/mlflow.db")
         patch.setenv("MLFLOW_EXPERIMENT_NAME", "test")
         writer = Writer(str(folder / "artifacts"))
-        writer.start("run", None, "run")
-        writer.model("run", str(folder / "saved"))
+        writer.start("run", "run")
+        writer.model("run", str(folder / "saved"), os.listdir(folder / "saved"))
         return mlflow.pyfunc.load_model(f"runs:/{writer.ids['run']}/model")
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from dlvpm_dist import analyze, load, run
+from dlvpm_dist import UserError, analyze, load, run
+from tests.commands import contents
 
 
 @pytest.fixture(params=["version1", "version2"])
@@ -25,10 +26,16 @@ def test_a_stored_model_gives_its_stored_scores(stored):
         assert (ours - scores.loc[view, list(ours)]).abs().max(axis=None, skipna=False) < 1e-4
 
 
-def test_a_stored_run_counts_as_finished_and_can_be_analysed(stored, capsys):
-    run(stored / "job.yaml", stored / "run")
-    assert "already trained" in capsys.readouterr().out
+def test_a_stored_run_can_be_analysed(stored):
     assert analyze.loci(stored / "run", permutations=99)["p_adjusted"].min() <= 0.05
+
+
+def test_a_run_of_an_earlier_release_is_neither_reused_nor_replaced_unasked(tmp_path):
+    stored = shutil.copytree(Path(__file__).parent / "stored/version1", tmp_path / "stored")
+    before = contents(stored)
+    with pytest.raises(UserError, match=r"another release.*--overwrite"):
+        run(stored / "job.yaml", stored / "run")
+    assert contents(stored) == before
 
 
 def test_a_stored_model_can_be_saved_again(stored):

@@ -35,8 +35,6 @@ _VARIABLES_IN_FIGURE = 12
 
 
 class Association(Inference):
-    """Test the DLVs against the columns of the clinical table, or of any other."""
-
     on_applied = True
     subject = ("table", "view", "variable")
 

@@ -19,7 +19,7 @@ _FEWEST_HELD_OUT = 10
 
 
 class Analysis(section.Section):
-    """The fields are its keys, and the docstring is its command's help."""
+    """The base of every analysis. Its fields are its job keys and its command's options."""
 
     on_applied: ClassVar[bool] = False
     """Whether it also works on a folder that `dlvpm apply` wrote."""

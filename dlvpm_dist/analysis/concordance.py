@@ -45,7 +45,7 @@ def concordance(
 def _weighted_c(
     risks: np.ndarray, time: np.ndarray, event: np.ndarray, counts: np.ndarray
 ) -> np.ndarray:
-    """[resamples, models], where a pair counts as often as it was drawn."""
+    """Compute C-indices [resamples, models], where a pair counts as often as it was drawn."""
     agreeing, pairs = np.zeros((len(counts), risks.shape[1])), np.zeros((len(counts), 1))
     failures = np.flatnonzero(event)
     for start in range(0, len(failures), EVENTS_AT_ONCE):

@@ -47,7 +47,7 @@ def numeric_design(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def confound_matrix(confounds: pd.DataFrame | None, patients: pd.Index) -> np.ndarray:
-    """[samples, columns]. A column with gaps gains an indicator, so that nobody is dropped."""
+    """Code confounds as [samples, columns]. Gaps gain an indicator, so nobody is dropped."""
     if confounds is None:
         return np.empty((len(patients), 0))
     if confounds.index.has_duplicates or not patients.isin(confounds.index).any():

@@ -113,14 +113,14 @@ def _correlogram(
     their pairs are inside, and the sum over pairs is the product of the blocks' own sums.
     """
     blocks = _compact_blocks(points, np.arange(len(points)))
-    places = [points[rows] for rows in blocks]
+    coordinates = [points[rows] for rows in blocks]
     fields = [np.column_stack([np.ones(len(rows)), unit[rows]]) for rows in blocks]
     totals = [field.sum(axis=0) for field in fields]
     inside = [np.zeros((len(bounds), len(rows))) for rows in blocks]
     products = np.zeros((len(bounds), 1 + unit.shape[1]))
     limits = bounds**2
     for i, j in combinations_with_replacement(range(len(blocks)), 2):
-        squared = scipy.spatial.distance.cdist(places[i], places[j], "sqeuclidean")
+        squared = scipy.spatial.distance.cdist(coordinates[i], coordinates[j], "sqeuclidean")
         first, whole = np.searchsorted(limits, [squared.min(), squared.max()])
         mirrored = i != j
         for k in range(first, whole):

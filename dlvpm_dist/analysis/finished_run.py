@@ -159,13 +159,13 @@ class FinishedRun:
         everyone = pd.Index(cohort.patients)
         wanted = everyone.isin(patients)
         shards = np.unique(np.searchsorted(cohort.layout.bounds, wanted.nonzero()[0], "right") - 1)
-        places, blocks = [], []
+        indices, blocks = [], []
         for rows in cohort.shards.read(shards.tolist()):
             kept = wanted[rows.index] & rows.present[:, number]
-            places.append(rows.index[kept])
+            indices.append(rows.index[kept])
             blocks.append(dense(rows.views[number][kept]))
         names = cohort.preprocessors[view].features
-        return pd.DataFrame(np.vstack(blocks), everyone[np.concatenate(places)], names)
+        return pd.DataFrame(np.vstack(blocks), everyone[np.concatenate(indices)], names)
 
     def _table_of(self, method: str) -> pd.DataFrame:
         location = f"comparison/{method}/scores.parquet"

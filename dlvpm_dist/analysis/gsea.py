@@ -25,8 +25,6 @@ _SETS_IN_FIGURE = 8
 
 
 class Gsea(Inference):
-    """Find the gene sets that are enriched among a view's loci."""
-
     subject = ("view",)
 
     view: str
@@ -126,7 +124,7 @@ def enrich(
 def testable_sets(
     features: list[str], gene_sets: GeneSets, min_size: int, max_size: int
 ) -> dict[str, np.ndarray]:
-    """The places in `features` of each set's genes, for the sets within the size limits."""
+    """The indices in `features` of each set's genes, for the sets within the size limits."""
     members = _members(features, gene_sets)
     limit = min(max_size, len(features) - 1)
     tested = {

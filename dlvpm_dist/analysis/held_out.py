@@ -49,7 +49,7 @@ class Estimate(NamedTuple):
 def edge_correlations(
     scores: np.ndarray, views: Sequence[str], edges: Sequence[Edge], redundancy_free: bool
 ) -> Estimate:
-    """[edges, dlvs] from scores [views, samples, dlvs], with NaN where a view is absent."""
+    """Correlate scores [views, samples, dlvs], NaN where absent, to give [edges, dlvs]."""
     columns = orthonormal_columns if redundancy_free else unit_columns
     values = np.empty((len(edges), scores.shape[2]))
     influence = np.zeros((*values.shape, scores.shape[1]), np.float32)

@@ -21,14 +21,14 @@ def block_sizes(total: int, cells_each: int, most_cells: int = 4_000_000) -> Ite
 
 
 def bootstrap_counts(rng: np.random.Generator, resamples: int, patients: int) -> np.ndarray:
-    """[resamples, samples]: how often each sample is drawn."""
+    """Count how often each sample is drawn, as [resamples, samples]."""
     draws = rng.integers(patients, size=(resamples, patients))
     draws += patients * np.arange(resamples)[:, None]
     return np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape).astype(float)
 
 
 def percentile_interval(draws: np.ndarray) -> np.ndarray:
-    """[2, ...]: the central 95% of the draws along the first axis."""
+    """Give the central 95% of the draws along the first axis, as [2, ...]."""
     return np.nanpercentile(draws, [2.5, 97.5], axis=0)
 
 

@@ -29,8 +29,6 @@ _LEVEL = 0.05
 
 
 class Loci(Inference):
-    """Find the features that go with the DLVs of the linked views."""
-
     subject = ("view",)
 
     views: Names = ()
@@ -216,10 +214,10 @@ def _null_maxima(
     labels = np.empty(patients)
     for label, group in enumerate(groups):
         labels[group] = label
-    places = np.argsort(np.concatenate(groups))
+    indices = np.argsort(np.concatenate(groups))
     maxima = []
     for size in block_sizes(permutations, dlvs, COLUMNS_AT_ONCE):
-        orders = np.argsort(labels + rng.random((size, patients)), axis=1)[:, places]
+        orders = np.argsort(labels + rng.random((size, patients)), axis=1)[:, indices]
         shuffled = [target.permuted(orders) for target in targets]
         maxima.append(_largest_statistic(blocks, shuffled).reshape(size, dlvs))
     return np.concatenate(maxima)

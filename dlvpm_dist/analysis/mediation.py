@@ -32,8 +32,6 @@ from dlvpm_dist.report.wording import counted, dlv_title, intervals, listing, nu
 
 
 class Mediation(Inference):
-    """Test whether one view's DLVs carry the link between two others."""
-
     subject = ("source", "mediator", "outcome")
 
     mediator: str

@@ -24,8 +24,6 @@ RESAMPLES = 2_000
 
 
 class Probe(Inference):
-    """Predict samples' labels from each view with a single linear layer."""
-
     on_applied = True
     subject = ("label", "view")
 

@@ -25,8 +25,6 @@ _FDR = 0.05
 
 
 class Spatial(Analysis):
-    """Test one slide's tile DLVs against its Xenium transcripts."""
-
     transcripts: Location
     """Xenium's output folder, or its transcripts file."""
     alignment: Location

@@ -36,8 +36,6 @@ _EVENTS_PER_TERM = 10
 
 
 class Survival(Inference):
-    """Fit Cox models on the DLVs: hazard ratios, the C-index and Kaplan-Meier curves."""
-
     on_applied = True
 
     time: str

@@ -1,5 +1,6 @@
 """Fitting a deep comparator on our loop: tuned on inner validation, then refitted on everyone."""
 
+import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -83,7 +84,7 @@ class DeepFit:
             yield 0, most
             return
         for result in loop.run(partial(feed.batches, layout.inner, self._batch_size), most):
-            if (most - result.epoch) % -(-most // _CHECKS) == 0:
+            if (most - result.epoch) % math.ceil(most / _CHECKS) == 0:
                 everyone = _scores(model, feed, layout.training, layout.n_inner)
                 held_out = without_leftovers(everyone[:, layout.n_inner :], self.validation_batches)
                 scores.append(held_out_bits(held_out, self.settings))
@@ -98,7 +99,7 @@ def _scores(model: Comparator, feed: Feed, rows: range, n_fitted: int) -> np.nda
     model.eval()
     own = []
     for _, batch in feed.chunks(rows):
-        tensors = batch.places, batch.presence, batch.confounds, *model.embed(model.cleared(batch))
+        tensors = batch.indices, batch.presence, batch.confounds, *model.embed(model.cleared(batch))
         own.append([tensor.cpu().numpy() for tensor in tensors])
     chunks = [chunk for chunks in feed.reducer.gather(own) for chunk in chunks]
     index, present, confounds, *views = map(np.concatenate, zip(*chunks, strict=True))

@@ -82,9 +82,9 @@ def stacked_scores(scorer: Scorer, rows: Rows) -> np.ndarray:
     return np.where(rows.present.T[..., None], np.stack(scorer(rows)), np.nan).astype(np.float32)
 
 
-def scores_of(scorer: Scorer, cohort: Cohort, places: range) -> np.ndarray:
-    """[views, places, dlvs], a shard at a time."""
-    shards = cohort.shards.read(cohort.layout.shards_within(places))
+def scores_of(scorer: Scorer, cohort: Cohort, indices: range) -> np.ndarray:
+    """[views, indices, dlvs], a shard at a time."""
+    shards = cohort.shards.read(cohort.layout.shards_within(indices))
     return np.concatenate([stacked_scores(scorer, rows) for rows in shards], axis=1)
 
 

@@ -1,7 +1,7 @@
 """The `dlvpm` command. Heavy modules are imported inside the commands that need them."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from typing import Annotated
 
@@ -14,10 +14,6 @@ from dlvpm_dist.errors import UserError
 from dlvpm_dist.interrupts import Terminated, ending_on_sigterm
 from dlvpm_dist.version import __version__
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for commands in (jobs.app, apply.app, analyses.app, ui.app, examples.app):
-    app.add_typer(commands)
-
 
 def _show_version(wanted: bool) -> None:
     if wanted:
@@ -25,7 +21,6 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     context: typer.Context,
     version: Annotated[
@@ -53,5 +48,13 @@ def _exit_statuses() -> Iterator[None]:
         sys.exit(143 if isinstance(interrupt, Terminated) else 130)
 
 
+def make_app(arguments: Container[str]) -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(_options)
+    for commands in (jobs.app, apply.app, analyses.commands(arguments), ui.app, examples.app):
+        app.add_typer(commands)
+    return app
+
+
 def main() -> None:
-    app(prog_name="dlvpm")
+    make_app(sys.argv)(prog_name="dlvpm")

@@ -1,19 +1,18 @@
 """Commands on a finished run. An analysis's options are its job keys."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
+from functools import partial
 from inspect import Parameter, Signature
 from typing import Annotated, Any
 
 import typer
 from pydantic.fields import FieldInfo
 
-from dlvpm_dist.analysis.registry import ANALYSES
+from dlvpm_dist.analysis.registry import ANALYSES, analysis_class
 from dlvpm_dist.cli.options import RunFolder, Verbose, Workers
 from dlvpm_dist.config.comparators import Compare
 from dlvpm_dist.config.job import Report
 from dlvpm_dist.config.section import Section
-
-app = typer.Typer()
 
 _Encoders = Annotated[
     list[str] | None,
@@ -34,8 +33,8 @@ def _option(field: FieldInfo) -> Any:
     return Annotated[str | None, typer.Option(metavar="VALUE", help=help)]
 
 
-def _add_command(name: str, keys: type[Section], work: Callable[..., Any], **more: Any) -> None:
-    """`work` takes the folder, the keys that were given, and the options in `more`."""
+def _command(keys: type[Section], work: Callable[..., Any], **more: Any) -> Callable[..., None]:
+    """Make a command of job keys. `work` takes the folder, those given, and options in `more`."""
 
     def command(folder: str, verbose: bool, **options: Any) -> None:
         others = {key: options.pop(key) for key in more}
@@ -50,7 +49,7 @@ def _add_command(name: str, keys: type[Section], work: Callable[..., Any], **mor
     ]
     vars(command)["__signature__"] = Signature(parameters)
     command.__annotations__ = {"folder": RunFolder} | types
-    app.command(name, help=keys.__doc__, rich_help_panel="On a finished run")(command)
+    return command
 
 
 def _analysis(name: str) -> Callable[..., None]:
@@ -74,9 +73,14 @@ def _report(folder: str, keys: dict[str, Any]) -> None:
     rewrite_report(folder, **keys)
 
 
-for _name, _keys in ANALYSES.items():
-    _add_command(
-        _name, _keys, _analysis(_name), **{"encoder": _Encoders} if _keys.loads_model else {}
-    )
-_add_command("compare", Compare, _compare, workers=Workers)
-_add_command("report", Report, _report)
+def commands(arguments: Container[str]) -> typer.Typer:
+    """Make the commands. Only an analysis that the arguments name is imported for its options."""
+    app = typer.Typer()
+    add = partial(app.command, rich_help_panel="On a finished run")
+    for name, purpose in ANALYSES.items():
+        keys = analysis_class(name) if name in arguments else Section
+        more = {"encoder": _Encoders} if getattr(keys, "loads_model", False) else {}
+        add(name, help=purpose)(_command(keys, _analysis(name), **more))
+    add("compare", help=Compare.__doc__)(_command(Compare, _compare, workers=Workers))
+    add("report", help=Report.__doc__)(_command(Report, _report))
+    return app

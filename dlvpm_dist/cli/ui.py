@@ -10,8 +10,6 @@ import typer
 from dlvpm_dist.cli.options import RunFolder
 from dlvpm_dist.console.messages import say
 from dlvpm_dist.errors import UserError
-from dlvpm_dist.tracking.store import embedded_store, follow_move
-from dlvpm_dist.tracking.tracker import OFFLINE
 
 app = typer.Typer()
 _SCORE = "metrics.`validation/bits`"
@@ -20,6 +18,9 @@ _SCORE = "metrics.`validation/bits`"
 @app.command()
 def ui(folder: RunFolder, port: Annotated[int, typer.Option(help="The port.")] = 5000) -> None:
     """Serve a run's MLflow dashboard, to this machine only."""
+    from dlvpm_dist.tracking.store import embedded_store, follow_move
+    from dlvpm_dist.tracking.tracker import OFFLINE
+
     if not os.path.isfile(os.path.join(folder, "mlflow.db")):
         raise UserError(
             f"{folder} has no mlflow.db. Give the folder of a local run; "

@@ -3,13 +3,12 @@
 import posixpath
 import reprlib
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from functools import partial
 from typing import Any, TypeVar
 
 import yaml
 from pydantic import ValidationError
 
-from dlvpm_dist import storage
 from dlvpm_dist.config.section import Section
 from dlvpm_dist.errors import UserError, suggestion
 
@@ -129,15 +128,22 @@ def _describe(problem: Mapping[str, Any], source: str) -> str:
 
 
 def _read(location: str) -> tuple[bytes, str]:
-    if (storage.info(location).size or 0) > _MOST_BYTES:
-        raise UserError(f"{location} is over 1 MiB, too large for a job file. Is it a table?")
-    if storage.is_uri(location):
+    """Give a job file's content and its folder."""
+    if "://" in location:
+        from dlvpm_dist import storage  # Importing Arrow would slow the report of a mistake.
+
         path, mark, query = location.partition("?")
-        return storage.read_bytes(location), posixpath.dirname(path) + mark + query
+        opener, folder = storage.open_file, posixpath.dirname(path) + mark + query
+    else:
+        opener, folder = partial(open, mode="rb"), posixpath.dirname(location)
     try:
-        return Path(location).read_bytes(), str(Path(location).parent)
+        with opener(location) as file:
+            content = file.read(_MOST_BYTES + 1)
     except OSError as error:
         raise UserError(f"{location}: cannot read the job file: {error.strerror}.") from None
+    if len(content) > _MOST_BYTES:
+        raise UserError(f"{location} is over 1 MiB, too large for a job file. Is it a table?")
+    return content, folder
 
 
 def _parse(content: str | bytes, source: str) -> Any:

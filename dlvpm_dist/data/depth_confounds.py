@@ -10,7 +10,7 @@ import pandas as pd
 from dlvpm_dist.config.edges import Edge
 from dlvpm_dist.data.blocks import dense
 from dlvpm_dist.data.matrix import Matrix
-from dlvpm_dist.data.pieces import PlacedPiece, PlacedView, Runner
+from dlvpm_dist.data.pieces import AlignedPiece, AlignedView, Runner
 from dlvpm_dist.data.rows import Rows
 from dlvpm_dist.data.technical_depth import (
     TechnicalDepth,
@@ -40,12 +40,12 @@ def remove_shared_depths(
         if scaling := one.recipe.preprocessor.depth:
             features = most_abundant(scaling)
             matrix = depths_and_abundances(matrices[name], scaling, features)
-            views[name] = PlacedView.of(matrix, samples, runner)
-            some = views[name].where(lambda places: np.isin(places, inner_sample.index))
-            rows = dense(some.values(np.arange(1 + len(features))))[np.argsort(some.places)]
+            views[name] = AlignedView.of(matrix, samples, runner)
+            some = views[name].where(lambda indices: np.isin(indices, inner_sample.index))
+            rows = dense(some.values(np.arange(1 + len(features))))[np.argsort(some.indices)]
             candidates[name], depths = TechnicalDepth.fit(features, rows)
             technical[name] = np.full(len(inner_sample), np.nan)
-            technical[name][np.isin(inner_sample.index, some.places)] = depths
+            technical[name][np.isin(inner_sample.index, some.indices)] = depths
 
     columns_of: Callable[[str], np.ndarray] = partial(
         _columns, list(fitted), inner_sample, technical
@@ -60,7 +60,7 @@ def remove_shared_depths(
             one.notes.append("A linked view shares its depth, which is removed as a confound")
             coded.append(np.zeros((len(samples), depth.coding.width), np.float32))
             parts = runner([partial(_coded, piece, depth) for piece in view.pieces])
-            coded[-1][view.places] = np.concatenate(list(parts))
+            coded[-1][view.indices] = np.concatenate(list(parts))
     return coded
 
 
@@ -77,5 +77,5 @@ def _columns(
     return np.where(sample.present[:, names.index(name), None], view @ mixing, np.nan)
 
 
-def _coded(piece: PlacedPiece, depth: TechnicalDepth) -> np.ndarray:
+def _coded(piece: AlignedPiece, depth: TechnicalDepth) -> np.ndarray:
     return depth.coded(dense(piece.values()))

@@ -1,6 +1,7 @@
 """A new cohort's view, read by pieces with its columns in a model's order."""
 
 import hashlib
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -42,7 +43,7 @@ class NewView:
     def map(self, step: Step[T]) -> Iterable[T]:
         """`step(samples, values)` for each piece, in order."""
         pieces, fill = self.matrix.pieces, 0 if self.matrix.absent_is_zero else np.nan
-        size = -(-len(pieces) // _MOST_TASKS)
+        size = math.ceil(len(pieces) / _MOST_TASKS)
         tasks = [
             partial(_take_steps, step, pieces[start : start + size], self.columns, fill)
             for start in range(0, len(pieces), size)
@@ -53,12 +54,12 @@ class NewView:
         # Chosen by a hash of the ID, so that the order of the rows cannot matter.
         room = int(np.clip(_MOST_CELLS_IN_SAMPLE // len(self.columns), 500, _MOST_IN_SAMPLE))
         chosen = sorted(self.matrix.samples, key=_hashed)[:room]
-        places = {sample: place for place, sample in enumerate(chosen)}
+        indices = {sample: position for position, sample in enumerate(chosen)}
         sample = np.empty((len(chosen), len(self.columns)), np.float32)
         measured, filled, strays, lowest = np.zeros(len(self.columns), bool), [], [], np.inf
         parts = self.map(partial(_survey, check, set(chosen)))
         for piece, part in zip(self.matrix.pieces, parts, strict=True):
-            sample[[places[name] for name in piece.samples if name in places]] = part.sample
+            sample[[indices[name] for name in piece.samples if name in indices]] = part.sample
             measured, lowest = measured | part.measured, min(lowest, part.lowest)
             filled.append(part.filled)
             strays.append(part.strays)

@@ -42,17 +42,17 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class PlacedPiece:
-    """Some rows of a piece, which know their places in the cohort."""
+class AlignedPiece:
+    """Some rows of a piece, which know their indices in the cohort."""
 
     read: Callable[[], Block]
     wanted: np.ndarray  # bool [rows of the piece]
-    places: np.ndarray  # [wanted rows]
+    indices: np.ndarray  # [wanted rows]
 
-    def where(self, kept: np.ndarray) -> "PlacedPiece":
+    def where(self, kept: np.ndarray) -> "AlignedPiece":
         wanted = self.wanted.copy()
         wanted[self.wanted] = kept
-        return PlacedPiece(self.read, wanted, self.places[kept])
+        return AlignedPiece(self.read, wanted, self.indices[kept])
 
     def values(self, columns: np.ndarray | None = None) -> Block:
         values = self.read()
@@ -70,28 +70,28 @@ class PlacedPiece:
 
 
 @dataclass(frozen=True)
-class PlacedView:
+class AlignedView:
     """The rows of a view that belong to the cohort, or to a part of it."""
 
-    pieces: list[PlacedPiece]
+    pieces: list[AlignedPiece]
     runner: Runner
 
     @classmethod
-    def of(cls, matrix: Matrix, samples: pd.Index, runner: Runner) -> "PlacedView":
+    def of(cls, matrix: Matrix, samples: pd.Index, runner: Runner) -> "AlignedView":
         pieces = [
-            PlacedPiece(p.read, np.ones(len(p.samples), bool), samples.get_indexer(p.samples))
+            AlignedPiece(p.read, np.ones(len(p.samples), bool), samples.get_indexer(p.samples))
             for p in matrix.pieces
         ]
-        return cls(pieces, runner).where(lambda places: places >= 0)
+        return cls(pieces, runner).where(lambda indices: indices >= 0)
 
-    def where(self, keeps: Callable[[np.ndarray], np.ndarray]) -> "PlacedView":
-        """The rows whose places pass a test."""
-        pieces = (piece.where(keeps(piece.places)) for piece in self.pieces)
-        return PlacedView([piece for piece in pieces if len(piece.places)], self.runner)
+    def where(self, keeps: Callable[[np.ndarray], np.ndarray]) -> "AlignedView":
+        """The rows whose indices pass a test."""
+        pieces = (piece.where(keeps(piece.indices)) for piece in self.pieces)
+        return AlignedView([piece for piece in pieces if len(piece.indices)], self.runner)
 
     @property
-    def places(self) -> np.ndarray:
-        return np.concatenate([np.zeros(0, np.int64), *(piece.places for piece in self.pieces)])
+    def indices(self) -> np.ndarray:
+        return np.concatenate([np.zeros(0, np.int64), *(piece.indices for piece in self.pieces)])
 
     def summary(self, log: bool) -> FeatureSummary:
         return reduce(add, self.runner([partial(piece.summary, log) for piece in self.pieces]))
@@ -100,10 +100,10 @@ class PlacedView:
         return Totals.joined(list(self.runner([piece.totals for piece in self.pieces])))
 
     def values(self, columns: np.ndarray) -> Block:
-        """Raw, with the rows in the order of `places`."""
+        """Raw, with the rows in the order of `indices`."""
         return stacked(list(self.runner([partial(p.values, columns) for p in self.pieces])))
 
     def prepare_into(self, builder: ViewBuilder, recipe: Recipe) -> None:
         tasks = [partial(piece.prepared, recipe) for piece in self.pieces]
         for piece, part in zip(self.pieces, self.runner(tasks), strict=True):
-            builder.put(piece.places, part)
+            builder.put(piece.indices, part)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import pandas as pd
 
+from dlvpm_dist import streams
 from dlvpm_dist.config.job import HistologyView, Settings
 from dlvpm_dist.data.cohort import Cohort, Layout, Shards, shard_bounds
 from dlvpm_dist.data.confound_coding import ConfoundCoding, blank_confounds
@@ -17,7 +18,7 @@ from dlvpm_dist.data.matrix import RawCohort
 from dlvpm_dist.data.pieces import Runner, run_in_turn
 from dlvpm_dist.data.rows import Rows
 from dlvpm_dist.data.shuffle import write_shuffled
-from dlvpm_dist.data.splits import Division, draw_validation
+from dlvpm_dist.data.splits import Partition, draw_validation
 from dlvpm_dist.data.view_fitting import FittedView, fit_view
 from dlvpm_dist.errors import UserError, naming_view, some
 
@@ -33,14 +34,14 @@ FeatureSelector = Callable[[Rows], Mapping[str, np.ndarray]]
 
 def prepare_cohort(
     raw: RawCohort,
-    division: Division,
+    partition: Partition,
     settings: Settings,
     select_features: FeatureSelector,
     folder: str | None = None,
     runner: Runner = run_in_turn,
 ) -> Cohort:
     """Split, preprocess and lay out a cohort. One too large to hold is written in `folder`."""
-    roles, notes = _roles(raw, division, settings)
+    roles, notes = _roles(raw, partition, settings)
     samples = [sample for role in roles for sample in role]
     n_inner, n_training, n_judged, n_samples = np.cumsum([len(role) for role in roles]).tolist()
     index = pd.Index(samples)
@@ -49,7 +50,7 @@ def prepare_cohort(
 
     coding = ConfoundCoding.fit(settings.confounds, raw.clinical, samples[:n_training])
     confounds = coding.encode(raw.clinical, samples)
-    sampled = _sample_places(n_training, list(shared.values()))
+    sampled = _sample_indices(n_training, list(shared.values()))
     fitted: dict[str, FittedView] = {}
     for name, options in settings.views.items():
         with naming_view(name):
@@ -102,7 +103,7 @@ def prepare_cohort(
 
     account = {f"View {name}": raw.notes.get(name, []) + v.notes for name, v in fitted.items()}
     account["Clinical table"] = raw.notes.get("clinical", [])
-    account["Samples"] = division.notes + notes + _describe_samples(layout, present, shared)
+    account["Samples"] = partition.notes + notes + _describe_samples(layout, present, shared)
     account["Confounds"] = coding.describe(raw.clinical, samples[:n_judged])
     account = {heading: lines for heading, lines in account.items() if lines}
     clinical = None if raw.clinical is None else raw.clinical.reindex(samples)
@@ -110,10 +111,10 @@ def prepare_cohort(
 
 
 def _roles(
-    raw: RawCohort, division: Division, settings: Settings
+    raw: RawCohort, partition: Partition, settings: Settings
 ) -> tuple[list[list[str]], list[str]]:
     """The inner, validation, test and unadjusted samples, and notes on them."""
-    everyone = division.training + division.test
+    everyone = partition.training + partition.test
     if len(everyone) > MOST_PATIENTS:
         raise UserError(f"{len(everyone):,} samples exceed the limit of {MOST_PATIENTS:,}.")
     columns = [confound.column for confound in settings.confounds]
@@ -121,7 +122,7 @@ def _roles(
     unadjusted, notes = set(blank.index[blank.any(axis=1)]), []
     training, test = (
         [sample for sample in role if sample not in unadjusted]
-        for role in (division.training, division.test)
+        for role in (partition.training, partition.test)
     )
     if unadjusted:
         lacking = f"{len(unadjusted):,} samples have no value of {some(blank.columns[blank.any()])}"
@@ -135,14 +136,14 @@ def _roles(
             f"`unadjusted`, and neither train nor test the model: {some(sorted(unadjusted))}"
         )
     validation = draw_validation(raw, training, settings)
-    order = np.random.default_rng([settings.seed, 2]).permutation(len(training))
+    order = np.random.default_rng([settings.seed, streams.SAMPLE_ORDER]).permutation(len(training))
     shuffled = [training[i] for i in order]
     inner = [sample for sample in shuffled if sample not in validation]
     return [inner, [s for s in shuffled if s in validation], test, sorted(unadjusted)], notes
 
 
 def _shared_samples(present: np.ndarray, settings: Settings) -> dict[str, np.ndarray]:
-    """For each edge, the places of the training samples that have both its views."""
+    """For each edge, the indices of the training samples that have both its views."""
     names, needed = list(settings.views), settings.model.n_dlvs + 2
     shared = {}
     for a, b, _ in settings.paths:
@@ -156,13 +157,13 @@ def _shared_samples(present: np.ndarray, settings: Settings) -> dict[str, np.nda
     return shared
 
 
-def _sample_places(n_training: int, shared: list[np.ndarray]) -> np.ndarray:
+def _sample_indices(n_training: int, shared: list[np.ndarray]) -> np.ndarray:
     """The first training samples of each edge, so that a rare view is sampled too."""
     if n_training <= _MOST_IN_SAMPLE:
         return np.arange(n_training)
     turn = np.full(n_training, n_training)
-    for places in shared:
-        turn[places] = np.minimum(turn[places], np.arange(len(places)))
+    for indices in shared:
+        turn[indices] = np.minimum(turn[indices], np.arange(len(indices)))
     return np.sort(np.argsort(turn, kind="stable")[:_MOST_IN_SAMPLE])
 
 

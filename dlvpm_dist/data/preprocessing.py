@@ -157,12 +157,12 @@ def _normal_knots(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     ordered = np.sort(np.ascontiguousarray(values.T), axis=1)  # NaN comes last
     n_rows = ordered.shape[1]
     known = np.maximum((~np.isnan(ordered)).sum(1, keepdims=True), 1)
-    place = np.arange(n_rows, dtype=np.int32)
+    position = np.arange(n_rows, dtype=np.int32)
     starts_run = np.ones(ordered.shape, bool)
     starts_run[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
-    first = np.maximum.accumulate(place * starts_run, axis=1)
+    first = np.maximum.accumulate(position * starts_run, axis=1)
     ends_run = np.roll(starts_run, -1, axis=1)
-    last = np.minimum.accumulate(np.where(ends_run, place, n_rows)[:, ::-1], axis=1)[:, ::-1]
+    last = np.minimum.accumulate(np.where(ends_run, position, n_rows)[:, ::-1], axis=1)[:, ::-1]
 
     # Twice a mid-rank is a whole number, so one small table serves each count of known values.
     scores = np.empty(ordered.shape, np.float32)

@@ -11,7 +11,7 @@ from dlvpm_dist.data.sparse_view import ViewValues
 
 @dataclass(frozen=True)
 class Rows:
-    index: np.ndarray  # int64 [rows]: each sample's place in the cohort
+    index: np.ndarray  # int64 [rows]: each sample's position in the cohort
     views: list[ViewValues]  # float32 [rows, features] each; meaningless where the view is absent
     present: np.ndarray  # bool [rows, views]
     confounds: np.ndarray  # float32 [rows, columns]
@@ -23,9 +23,9 @@ class Rows:
         views = [view[rows] for view in self.views]
         return Rows(self.index[rows], views, self.present[rows], self.confounds[rows])
 
-    def before(self, place: int) -> "Rows":
-        """The rows that come before this place in the cohort."""
-        return self[: int(np.searchsorted(self.index, place))]
+    def before(self, position: int) -> "Rows":
+        """The rows that come before this position in the cohort."""
+        return self[: int(np.searchsorted(self.index, position))]
 
     @property
     def dense_views(self) -> list[np.ndarray]:

@@ -4,6 +4,7 @@ Biology moves some features up and others down, even in a subtype that training 
 Other units move them one way: up, down, or towards or away from their common level.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,7 +37,7 @@ class ScaleCheck:
     @classmethod
     def of(cls, preprocessor: Preprocessor, usable: np.ndarray, n_training: float) -> "ScaleCheck":
         """`usable` lists the preprocessor's columns that the new cohort has."""
-        columns = usable[:: -(-len(usable) // _MOST_FEATURES)]
+        columns = usable[:: math.ceil(len(usable) / _MOST_FEATURES)]
         some = preprocessor.narrowed(columns)
         return cls(columns, some.log, some.mean, *_usual_range(some), n_training)
 

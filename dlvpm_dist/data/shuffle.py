@@ -1,6 +1,6 @@
 """Join and shuffle views that do not fit in memory, by way of files.
 
-Each piece is preprocessed and spilled with its rows sorted by their place in the cohort. A run
+Each piece is preprocessed and spilled with its rows sorted by their position in the cohort. A run
 of shards then needs one contiguous read from each spill. No task holds more than one piece or
 one run, and any task can be repeated.
 """
@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 
 from dlvpm_dist import storage
 from dlvpm_dist.data.cohort import Shards
-from dlvpm_dist.data.pieces import PlacedPiece, PlacedView, Recipe, Runner
+from dlvpm_dist.data.pieces import AlignedPiece, AlignedView, Recipe, Runner
 from dlvpm_dist.data.rows import Rows
 from dlvpm_dist.data.shards import write_shard
 from dlvpm_dist.data.sparse_view import SparseView, ViewBuilder, ViewValues
@@ -29,19 +29,19 @@ class _Span:
 
     view: int
     location: str
-    places: np.ndarray
+    indices: np.ndarray
     starts: np.ndarray  # [rows + 1]: the cells of the spill that come before each row
 
     def between(self, start: int, stop: int) -> "_Span":
-        low, high = np.searchsorted(self.places, [start, stop])
-        return _Span(self.view, self.location, self.places[low:high], self.starts[low : high + 1])
+        low, high = np.searchsorted(self.indices, [start, stop])
+        return _Span(self.view, self.location, self.indices[low:high], self.starts[low : high + 1])
 
     def read(self, width: int, background: np.ndarray | None) -> ViewValues:
         cell: np.dtype = np.dtype(np.float32) if background is None else _SPARSE_CELL
         first, last = self.starts[[0, -1]].tolist()
         with storage.open_file(self.location) as file:
             content = file.read_at((last - first) * cell.itemsize, first * cell.itemsize)
-        cells, shape = np.frombuffer(content, cell), (len(self.places), width)
+        cells, shape = np.frombuffer(content, cell), (len(self.indices), width)
         if background is None:
             return cells.reshape(shape)
         parts = cells["value"], cells["feature"], self.starts - first
@@ -50,7 +50,7 @@ class _Span:
 
 def write_shuffled(
     shards: Shards,
-    views: Sequence[tuple[PlacedView, Recipe]],
+    views: Sequence[tuple[AlignedView, Recipe]],
     confounds: np.ndarray,
     runner: Runner,
 ) -> None:
@@ -66,15 +66,15 @@ def write_shuffled(
         for first in range(0, len(bounds) - 1, _SHARDS_IN_RUN):
             run = range(first, min(first + _SHARDS_IN_RUN, len(bounds) - 1))
             start, stop = bounds[run.start], bounds[run.stop]
-            spans = [span for spill in spills if len((span := spill.between(start, stop)).places)]
+            spans = [span for spill in spills if len((span := spill.between(start, stop)).indices)]
             runs.append(partial(_write_run, shards, run, spans, confounds[start:stop]))
         list(runner(runs))
     finally:
         storage.remove(spill_folder)
 
 
-def _spill(view: int, piece: PlacedPiece, recipe: Recipe, location: str) -> _Span:
-    values = piece.prepared(recipe)[np.argsort(piece.places)]
+def _spill(view: int, piece: AlignedPiece, recipe: Recipe, location: str) -> _Span:
+    values = piece.prepared(recipe)[np.argsort(piece.indices)]
     if isinstance(values, SparseView):
         cells, starts = np.empty(values.deviations.nnz, _SPARSE_CELL), values.deviations.indptr
         cells["feature"], cells["value"] = values.deviations.indices, values.deviations.data
@@ -82,7 +82,7 @@ def _spill(view: int, piece: PlacedPiece, recipe: Recipe, location: str) -> _Spa
         cells, starts = values.ravel(), np.arange(len(values) + 1) * values.shape[1]
     with storage.create_file(location) as file:
         file.write(cells.view(np.uint8).data)
-    return _Span(view, location, np.sort(piece.places), starts)
+    return _Span(view, location, np.sort(piece.indices), starts)
 
 
 def _write_run(shards: Shards, run: range, spans: Sequence[_Span], confounds: np.ndarray) -> None:
@@ -92,8 +92,8 @@ def _write_run(shards: Shards, run: range, spans: Sequence[_Span], confounds: np
     present = np.zeros((n_rows, len(builders)), bool)
     for span in spans:
         builder = builders[span.view]
-        builder.put(span.places - start, span.read(builder.shape[1], builder.background))
-        present[span.places - start, span.view] = True
+        builder.put(span.indices - start, span.read(builder.shape[1], builder.background))
+        present[span.indices - start, span.view] = True
     views = [builder.build() for builder in builders]
     rows = Rows(np.arange(start, start + n_rows), views, present, confounds)
     for shard in run:

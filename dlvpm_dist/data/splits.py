@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dlvpm_dist import streams
 from dlvpm_dist.config.cohort import CrossValidation, Filter, Selection, Split
 from dlvpm_dist.config.job import Settings
 from dlvpm_dist.data.clinical import clinical_column, numbers
@@ -18,7 +19,7 @@ FEWEST_IN_VALIDATION, _MOST_IN_VALIDATION = 20, 4000
 
 
 @dataclass(frozen=True)
-class Division:
+class Partition:
     training: list[str]
     test: list[str]
     notes: list[str] = field(default_factory=list)
@@ -26,7 +27,7 @@ class Division:
 
 def divide(
     raw: RawCohort, selection: Selection, split: Split, seed: int, test_ids: Sequence[str] = ()
-) -> Division:
+) -> Partition:
     """`test_ids` is the content of the file that `split` names, if it names one."""
     notes: list[str] = []
     have = [set(matrix.samples) for matrix in raw.views.values()]
@@ -67,7 +68,7 @@ def divide(
         large = values.map(counted.value_counts()) >= fewest
         patients = keep(values.index[large], f"whose {name} has under {fewest} training samples")
     training = [patient for patient in patients if patient not in test]
-    return Division(training, [patient for patient in patients if patient in test], notes)
+    return Partition(training, [patient for patient in patients if patient in test], notes)
 
 
 def folds(
@@ -76,11 +77,13 @@ def folds(
     split: Split,
     plan: CrossValidation,
     seed: int,
-) -> Iterator[tuple[int, int, Division]]:
-    """(repeat, fold, division): within a repeat, each sample is tested once."""
+) -> Iterator[tuple[int, int, Partition]]:
+    """(repeat, fold, partition): within a repeat, each sample is tested once."""
     names = np.array(sorted(patients), dtype=object)
     for repeat in range(plan.repeats):
-        units = _shuffled_units(names, clinical, split, np.random.default_rng([seed, 1, repeat]))
+        units = _shuffled_units(
+            names, clinical, split, np.random.default_rng([seed, streams.FOLDS, repeat])
+        )
         if len(units) < plan.folds:
             kind = f"levels of {split.by}" if split.by else "samples"
             raise UserError(f"{len(units)} {kind} cannot fill {plan.folds} folds.")
@@ -89,7 +92,11 @@ def folds(
             fold_of[unit] = smallest = sizes.argmin()
             sizes[smallest] += len(unit)
         for fold in range(plan.folds):
-            yield repeat, fold, Division(list(names[fold_of != fold]), list(names[fold_of == fold]))
+            yield (
+                repeat,
+                fold,
+                Partition(list(names[fold_of != fold]), list(names[fold_of == fold])),
+            )
 
 
 def _passes(values: pd.Series, condition: Filter) -> pd.Series:
@@ -108,7 +115,9 @@ def _passes(values: pd.Series, condition: Filter) -> pd.Series:
 def draw_test(
     patients: Sequence[str], clinical: pd.DataFrame | None, split: Split, seed: int
 ) -> list[str]:
-    units = _shuffled_units(patients, clinical, split, np.random.default_rng([seed, 0]))
+    units = _shuffled_units(
+        patients, clinical, split, np.random.default_rng([seed, streams.TEST_SPLIT])
+    )
     if not split.by:
         # Evenly spaced picks from samples lined up by level keep each level's share.
         count = round(split.test * len(units))

@@ -12,8 +12,8 @@ from dlvpm_dist.data.shards import read_shard, write_shard
 from dlvpm_dist.data.stored_preprocessing import load_preprocessing, save_preprocessing
 
 
-def save_cohort(cohort: Cohort, folder: str) -> None:
-    """Write a cohort. A streamed one has its shards there already."""
+def save_cohort(cohort: Cohort, folder: str) -> Cohort:
+    """Write a cohort, and return it with that folder. A streamed one's shards are there already."""
     shards, layout = replace(cohort.shards, folder=folder), cohort.layout
     if shards.held is not None:
         numbers = layout.shards_within(layout.everyone)
@@ -30,6 +30,7 @@ def save_cohort(cohort: Cohort, folder: str) -> None:
     with storage.create_file(storage.join(folder, "patients.parquet")) as file:
         pq.write_table(pa.table(columns, names=["", *map(str, clinical.columns)]), file)
     formats.write_manifest(folder, "cohort", {"layout": asdict(layout), "account": cohort.account})
+    return replace(cohort, shards=shards)
 
 
 def load_cohort(folder: str) -> Cohort:

@@ -12,7 +12,7 @@ from dlvpm_dist.data.blocks import Block
 from dlvpm_dist.data.counts import DepthScaling, are_counts, may_be_counts
 from dlvpm_dist.data.feature_summary import FeatureSummary
 from dlvpm_dist.data.matrix import Matrix
-from dlvpm_dist.data.pieces import PlacedView, Recipe, Runner
+from dlvpm_dist.data.pieces import AlignedView, Recipe, Runner
 from dlvpm_dist.data.preprocessing import choose_features, fit_preprocessor
 from dlvpm_dist.data.sparse_view import ViewValues
 from dlvpm_dist.errors import UserError
@@ -26,7 +26,7 @@ _FEWEST_GENOME_WIDE = 10_000
 
 @dataclass
 class FittedView:
-    view: PlacedView
+    view: AlignedView
     recipe: Recipe
     sample: ViewValues
     """The prepared rows of the cohort's sample."""
@@ -45,10 +45,12 @@ class FittedView:
         return len(self.recipe.columns) * (8 * self.nonzero_share if self.recipe.sparse else 4)
 
     def everyone(self, n_rows: int, sampled: np.ndarray) -> ViewValues:
-        """The prepared rows of the whole cohort. `sampled` lists the places of its sample."""
+        """The prepared rows of the whole cohort. `sampled` lists the indices of its sample."""
         builder = self.recipe.builder(n_rows)
         builder.put(sampled, self.sample)
-        self.view.where(lambda places: ~np.isin(places, sampled)).prepare_into(builder, self.recipe)
+        self.view.where(lambda indices: ~np.isin(indices, sampled)).prepare_into(
+            builder, self.recipe
+        )
         return builder.build()
 
 
@@ -62,13 +64,13 @@ def fit_view(
     runner: Runner,
     filters_as_paper: bool,
 ) -> FittedView:
-    """Learn from the first `n_fitted` of `samples`, and prepare those at the places `sampled`."""
-    fitted = PlacedView.of(matrix, samples[:n_fitted], runner)
+    """Learn from the first `n_fitted` of `samples`, and prepare those at the indices `sampled`."""
+    fitted = AlignedView.of(matrix, samples[:n_fitted], runner)
     summary = fitted.summary(log=False)
     depth, notes = _depth_scaling(name, matrix, options, fitted, summary)
     if depth:
         matrix = depth.applied_to(matrix)
-        fitted = PlacedView.of(matrix, samples[:n_fitted], runner)
+        fitted = AlignedView.of(matrix, samples[:n_fitted], runner)
     log = options.log or depth is not None
     summary = fitted.summary(log) if log else summary
     top_variance = options.top_variance
@@ -77,32 +79,32 @@ def fit_view(
     columns = _columns(matrix, summary, top_variance, notes)
     summary = summary[columns]
 
-    view = PlacedView.of(matrix, samples, runner)
-    in_sample = view.where(lambda places: np.isin(places, sampled))
+    view = AlignedView.of(matrix, samples, runner)
+    in_sample = view.where(lambda indices: np.isin(indices, sampled))
     raw: Block = in_sample.values(columns)
     transform = options.transform or ("pareto" if depth else "rank_normal")
-    names, to_fit = [matrix.features[i] for i in columns], raw[in_sample.places < n_fitted]
+    names, to_fit = [matrix.features[i] for i in columns], raw[in_sample.indices < n_fitted]
     preprocessor = replace(fit_preprocessor(names, summary, to_fit, log, transform), depth=depth)
     del to_fit
 
-    n_cells = len(fitted.places) * len(columns)
+    n_cells = len(fitted.indices) * len(columns)
     gaps = n_cells - int(summary.count.sum())
     nonzero_share = (int(summary.nonzero.sum()) + gaps) / n_cells
     recipe = Recipe(columns, preprocessor, sparse=nonzero_share <= _DENSEST_SPARSE)
     builder = recipe.builder(len(sampled))
-    builder.put(np.searchsorted(sampled, in_sample.places), recipe(raw))
+    builder.put(np.searchsorted(sampled, in_sample.indices), recipe(raw))
 
     if gaps:
         notes.append(f"Set missing cells ({gaps / n_cells:.2%} in training) to the mean")
     steps = ("log2(x + 1), then " if log else "") + transform
     held = f"; held sparse ({nonzero_share:.1%} nonzero)" if recipe.sparse else ""
-    shape = f"{len(view.places):,} samples x {len(columns):,} features"
+    shape = f"{len(view.indices):,} samples x {len(columns):,} features"
     notes.append(f"{shape}; transform: {steps}{held}")
     return FittedView(view, recipe, builder.build(), nonzero_share, notes)
 
 
 def _depth_scaling(
-    name: str, matrix: Matrix, options: Preprocessing, fitted: PlacedView, summary: FeatureSummary
+    name: str, matrix: Matrix, options: Preprocessing, fitted: AlignedView, summary: FeatureSummary
 ) -> tuple[DepthScaling | None, list[str]]:
     """The scaling of a view of counts, and what to tell the user of the decision."""
     if options.counts and summary.low.min() < 0:

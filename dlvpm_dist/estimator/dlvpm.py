@@ -26,7 +26,7 @@ from dlvpm_dist.estimator import inputs, parameters
 from dlvpm_dist.inference.bundle import Bundle
 from dlvpm_dist.inference.scoring import agreement_of, score_view
 from dlvpm_dist.maths.agreement import Agreement
-from dlvpm_dist.pipeline.prepare import prepare_division
+from dlvpm_dist.pipeline.prepare import prepare_partition
 from dlvpm_dist.readers import read_cohort
 from dlvpm_dist.training.plan import plan_fit
 
@@ -95,8 +95,8 @@ class DLVPM(BaseEstimator):
         raw = read_cohort(named, table)
         terms = inputs.confound_terms(table, raw.clinical)
         settings, modules = parameters.settings_of(self.get_params(deep=False), list(named), terms)
-        division = divide(raw, settings.cohort, Split(test=0), settings.seed)
-        cohort = prepare_division(raw, division, settings)
+        partition = divide(raw, settings.cohort, Split(test=0), settings.seed)
+        cohort = prepare_partition(raw, partition, settings)
         columns = {view: list(matrix.features) for view, matrix in raw.views.items()}
         plan = plan_fit(settings, cohort, parameters.placed(modules, settings, cohort, columns))
         with (

@@ -14,7 +14,7 @@ from dlvpm_dist.config.loading import validated
 from dlvpm_dist.config.model import EncoderSettings, Model, Train
 from dlvpm_dist.data.cohort import Cohort
 from dlvpm_dist.errors import UserError, some, suggestion
-from dlvpm_dist.models.encoders.placed import PlacedInputs
+from dlvpm_dist.models.encoders.original_columns import OriginalColumns
 
 # The parameters that can differ by view, each with its key in a job.
 _BY_VIEW = {
@@ -74,7 +74,7 @@ def placed(
     return {
         view: module
         if settings.views[view].top_variance not in (None, 1) or settings.views[view].sparsity
-        else PlacedInputs(module, cohort.preprocessors[view].features, columns[view])
+        else OriginalColumns(module, cohort.preprocessors[view].features, columns[view])
         for view, module in modules.items()
     }
 

@@ -26,7 +26,7 @@ from dlvpm_dist.errors import UserError, naming_view, some, suggestion
 from dlvpm_dist.interrupts import uninterrupted
 from dlvpm_dist.models.architecture import Architecture
 from dlvpm_dist.models.encoders.custom import import_module_factory
-from dlvpm_dist.models.encoders.placed import PlacedInputs
+from dlvpm_dist.models.encoders.original_columns import OriginalColumns
 from dlvpm_dist.models.path_model import PathModel
 from dlvpm_dist.runs.fingerprints import checksums, matches
 from dlvpm_dist.runs.folder import RunFolder
@@ -129,7 +129,7 @@ class Bundle:
                 for view, encoder in zip(
                     self.architecture.views, self.network.encoders, strict=True
                 )
-                if isinstance(getattr(encoder, "module", None), PlacedInputs)
+                if isinstance(getattr(encoder, "module", None), OriginalColumns)
             ],
             "files": checksums(folder, set(storage.list_files(folder)) - {"model.json"}),
         }
@@ -139,10 +139,8 @@ class Bundle:
         """Write the model beside a user's files. It replaces a saved model, and nothing else."""
         if storage.info(folder).is_file:
             raise UserError(f"{folder} is a file, and a model is saved as a folder.")
-        is_named_model = storage.locate(folder)[1].endswith("/model")
-        if formats.has_manifest(
-            resolve_location("..", folder) if is_named_model else folder, "run"
-        ):
+        parent = resolve_location("..", folder) if storage.base_name(folder) == "model" else folder
+        if formats.has_manifest(folder, "run") or formats.has_manifest(parent, "run"):
             raise UserError(f"{folder} belongs to a run. Save the model in a folder of its own.")
         draft = f".model-{uuid.uuid4().hex[:8]}"
         try:
@@ -179,7 +177,7 @@ class Bundle:
         widths = architecture.widths | {view: len(names) for view, names in placed.items()}
         modules = _own_modules(architecture, widths, encoders or {})
         for view, names in placed.items():
-            modules[view] = PlacedInputs(modules[view], preprocessors[view].features, names)
+            modules[view] = OriginalColumns(modules[view], preprocessors[view].features, names)
         network = PathModel(architecture, modules).eval()
         try:
             network.load_state_dict(weights)

@@ -1,5 +1,6 @@
 """How much of what a model uses a new cohort supplies."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -68,7 +69,7 @@ def feature_weights(bundle: Bundle, view: str) -> np.ndarray:
     fitted, n_dlvs = bundle.preprocessors[view], bundle.architecture.n_dlvs
     width, (mean, sd) = len(fitted.features), map(torch.tensor, fitted.output_moments)
     random, total = torch.Generator().manual_seed(0), torch.zeros(width, dtype=torch.float64)
-    probed = torch.arange(n_dlvs).repeat(-(-_PROBES // n_dlvs))
+    probed = torch.arange(n_dlvs).repeat(math.ceil(_PROBES / n_dlvs))
     with torch.inference_mode(False), torch.enable_grad():
         for dlvs in probed.split(max(1, _CELLS_AT_ONCE // width)):
             steps = torch.randn(len(dlvs), width, generator=random).requires_grad_()

@@ -47,8 +47,8 @@ class TileScorer:
         preprocessor = self.bundle.preprocessors[self.view]
         kept = pd.Index(preprocessor.features)
         rows = np.tile(one.means.reindex(kept).to_numpy(np.float32), (len(tiles), 1))
-        places = kept.get_indexer(feature_names(magnification, tiles.shape[1]))
-        rows[:, places[places >= 0]] = tiles[:, places >= 0]
+        indices = kept.get_indexer(feature_names(magnification, tiles.shape[1]))
+        rows[:, indices[indices >= 0]] = tiles[:, indices >= 0]
         confounds = None if one.confounds is None else one.confounds.repeat(len(rows), axis=0)
         return self.bundle.scores(self.view, preprocessor(rows), confounds)
 
@@ -84,8 +84,8 @@ def map_slides(
 
 def _ready_scores(scorer: TileScorer, one: PatientSlide, source: SlideSource) -> list[pd.DataFrame]:
     ready = read_features(source.path)
-    places = pd.DataFrame(ready.coords, columns=["x", "y"]).assign(extent=ready.extent)
-    return [score_table(places, scorer.scores(one, None, ready.features))] if len(places) else []
+    tiles = pd.DataFrame(ready.coords, columns=["x", "y"]).assign(extent=ready.extent)
+    return [score_table(tiles, scorer.scores(one, None, ready.features))] if len(tiles) else []
 
 
 def _pictures(folder: str, relative: str, label: str) -> list[dict[str, str]]:

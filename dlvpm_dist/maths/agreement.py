@@ -13,8 +13,8 @@ from dlvpm_dist.maths.matching import MOST_MATCHED, match_samples
 
 @dataclass(frozen=True)
 class Agreement:
-    """Pooled over all the samples. An edge uses those that have both its views, and is left
-    out if they are too few to orthogonalise its DLVs."""
+    """Held-out figures, pooled over samples. An edge uses those that have both its views, and is
+    left out if they are too few to orthogonalise its DLVs."""
 
     edges: list[Edge]
     patients: list[int]
@@ -32,7 +32,7 @@ class Agreement:
         edges: Sequence[Edge],
         most_matched: int = MOST_MATCHED,
     ) -> "Agreement":
-        """scores [views, samples, dlvs], with NaN where a sample lacks a view."""
+        """Measure scores [views, samples, dlvs], which have NaN where a sample lacks a view."""
         n_dlvs = scores.shape[2]
         present = ~np.isnan(scores[:, :, 0])
         kept, patients, plain, free, bits, foscttm = [], [], [], [], [], []

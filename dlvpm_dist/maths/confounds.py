@@ -11,7 +11,7 @@ ROWS_PER_CONFOUND = 8
 
 
 def regression_slopes(of_confounds: Tensor, with_outputs: Tensor) -> Tensor:
-    """[..., confounds, outputs], from the confounds' covariance and theirs with the outputs."""
+    """Regress outputs on confounds, from covariances alone. Gives [..., confounds, outputs]."""
     # On the correlation scale, one cut-off suits confounds in any units.
     variances = of_confounds.diagonal(dim1=-2, dim2=-1)
     scale = torch.where(variances > 1e-12, variances.rsqrt(), 0)
@@ -20,7 +20,7 @@ def regression_slopes(of_confounds: Tensor, with_outputs: Tensor) -> Tensor:
 
 
 def residualizer(covariance: Tensor, n_confounds: int) -> Tensor:
-    """`A`, such that centred `[C, Y] @ A` is Y less its regression on C."""
+    """Give the matrix `A` for which centred `[C, Y] @ A` is Y less its regression on C."""
     of_confounds = covariance[..., :n_confounds, :n_confounds].detach()
     slopes = regression_slopes(of_confounds, covariance[..., :n_confounds, n_confounds:])
     identity = torch.eye(slopes.shape[-1], dtype=slopes.dtype, device=slopes.device)
@@ -28,10 +28,10 @@ def residualizer(covariance: Tensor, n_confounds: int) -> Tensor:
 
 
 class ConfoundRemoval(nn.Module):
-    """A layer for any torch model: `layer(features, confounds)` gives centred residuals.
+    """Remove confounds inside any torch model: `layer(features, confounds)` gives residuals.
 
-    Training regresses within the batch; evaluation uses the running moments, and so treats
-    each sample alone. Code categories as indicator columns. Under DDP, pass a `GroupReducer`.
+    Training regresses within the batch; evaluation uses the running moments, and so treats each
+    sample alone. Code categories as indicator columns. Under DDP, pass a `GroupReducer`.
     """
 
     def __init__(

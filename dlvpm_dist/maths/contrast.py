@@ -43,7 +43,7 @@ def contrastive_loss(
 
 
 def _metric_root(gaps: Tensor, both: Tensor, plain: float, stretched: float) -> Tensor:
-    """For each edge, the map that stretches the directions in which true matches lie close.
+    """Give each edge's map that stretches the directions in which true matches lie close.
 
     Without it the network would stretch a strong factor itself, by winding it through other DLVs.
     """

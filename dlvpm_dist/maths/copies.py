@@ -34,7 +34,7 @@ def predicted_from(
 
 
 def shared_on(correlations: np.ndarray) -> np.ndarray:
-    """From [edges, ...]: the edges on which a DLV can have copies.
+    """Mark the edges on which a DLV can have copies, from its correlations [edges, ...].
 
     A factor that two views share says nothing of a third. If that one sees only the factor's size,
     the size is a function of the factor, and yet it is new on the third view's edges.
@@ -48,8 +48,8 @@ def newest_first(
     agreement: np.ndarray,
     given: np.ndarray,
 ) -> tuple[np.ndarray, int]:
-    """The rotation that makes each DLV in turn share the most beyond functions of the earlier,
-    and the number of DLVs that come before the copies.
+    """Rotate the DLVs so that each shares the most beyond functions of the earlier ones. Also count
+    those that come before the copies.
 
     Without it, a real factor and a copy that correlate about equally come out mixed. `scores`
     [views, samples, dlvs] are of some samples, with NaN for an absent view. `agreement` is the
@@ -102,6 +102,6 @@ def _explained(
 
 
 def _distances(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """As a kernel, plain distance needs no bandwidth: in one dimension it gives linear splines."""
+    """Compute the kernel. Plain distance needs no bandwidth, and in 1D gives linear splines."""
     squares = np.square(points).sum(1)[:, None] + np.square(centres).sum(1)
     return np.sqrt((squares - 2 * points @ centres.T).clip(0))

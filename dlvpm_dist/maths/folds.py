@@ -17,7 +17,7 @@ class Matching(NamedTuple):
 
 
 def match_dlvs(scores: np.ndarray, reference: np.ndarray) -> Matching:
-    """One order and sign for all views, from [views, samples, dlvs] with NaN for absent views."""
+    """Find the order and signs that best match a reference's [views, samples, dlvs]."""
     n_dlvs, by_view = scores.shape[2], []
     for ours, theirs in zip(scores, reference, strict=True):
         present = ~np.isnan(ours[:, 0])

@@ -45,7 +45,7 @@ def gram_ridge(
     n_dlvs: int,
     penalty: float | None = None,
 ) -> list[tuple[Tensor, float]]:
-    """Each view's weights [columns, dlvs], which give unit variance, and its penalty.
+    """Solve for each view's weights [columns, dlvs], which give unit variance, and its penalty.
 
     fold_grams [folds, columns, columns] are of all views' centred columns, with zeros where a view
     is absent. For each view, `counts` has its samples and `units` their mean squared length.
@@ -63,7 +63,7 @@ def gram_ridge(
 
 
 class _Solver:
-    """Tensors lead with the folds left out, and then one more entry for all samples."""
+    """Alternating ridge fits. Tensors lead with the folds left out, and then all samples."""
 
     def __init__(
         self,
@@ -90,7 +90,7 @@ class _Solver:
         self.weights[:, self.spans[view]] = self._regressions(view, [penalty])[0]
 
     def best_penalty(self, view: int) -> float:
-        """The one whose scores follow the neighbours' most closely in the folds left out."""
+        """Choose the penalty whose scores follow the neighbours' best in the folds left out."""
         span, target = self.spans[view], (self.links[view] * self.weights)[:-1]
         weights = self._regressions(view, constants.PENALTIES)[:, :-1]
         covariance = (weights * (self.folds[:, span] @ target)).sum((1, 2))
@@ -100,7 +100,7 @@ class _Solver:
         return constants.PENALTIES[int(correlations.mean(1).argmax())]
 
     def solution(self) -> list[Tensor]:
-        """The DLVs that agree best come first, each with its largest weight positive."""
+        """Give the weights, best DLV first, and each with its largest weight positive."""
         weights, gram = self.weights[-1], self.grams[-1]
         agreement = torch.stack(
             [
@@ -113,7 +113,7 @@ class _Solver:
         return [weights[span] for span in self.spans]
 
     def _regressions(self, view: int, penalties: Sequence[float]) -> Tensor:
-        """[penalties, fits, columns, dlvs], with uncorrelated scores of unit variance."""
+        """Fit weights [penalties, fits, columns, dlvs] that give orthonormal scores."""
         (squares, axes), span = self.spectra[view], self.spans[view]
         squares = squares[..., None]
         products = axes.mT @ (self.grams[:, span] @ (self.links[view] * self.weights))

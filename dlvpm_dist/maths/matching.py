@@ -26,14 +26,14 @@ class Matching(NamedTuple):
 
 
 def match_samples(a: np.ndarray, b: np.ndarray, most: int = MOST_MATCHED) -> Matching:
-    """From two views' scores [samples, dlvs] of the same samples."""
+    """Measure bits and FOSCTTM, from two views' scores [samples, dlvs] of the same samples."""
     rows = np.linspace(0, len(a) - 1, min(most, len(a))).round().astype(int)
     a, b = ((len(rows) ** 0.5 * orthonormal_columns(x[rows])).astype(np.float32) for x in (a, b))
     return Matching(rows, _bits(a, b), _foscttm(a, b))
 
 
 def _bits(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Candidates are ranked by their Gaussian likelihood, so a DLV counts as far as it agrees."""
+    """Rank candidates by Gaussian likelihood, so that a DLV counts as far as it agrees."""
     r = (a * b).mean(0).clip(0, _HIGHEST_CORRELATION)
     weights = r / (1 - r**2)
     likelihoods = (a * weights) @ b.T - np.square(b) @ (r * weights / 2)

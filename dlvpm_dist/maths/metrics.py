@@ -22,7 +22,7 @@ def correlations(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def redundancy_free_correlations(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """As `correlations`, after each DLV is cleared of the earlier DLVs of its own view."""
+    """Correlate each DLV after it is cleared of the earlier DLVs of its own view."""
     return (orthonormal_columns(a) * orthonormal_columns(b)).sum(axis=-2)
 
 

@@ -13,13 +13,13 @@ class Moments(NamedTuple):
 
 
 def with_intercept(*columns: Tensor) -> Tensor:
-    """[1, columns...] in float64, from tensors of [..., rows, columns]."""
+    """Join tensors of [..., rows, columns] behind a column of ones, in float64."""
     ones = columns[0].new_ones((*columns[0].shape[:-1], 1), dtype=torch.float64)
     return torch.cat([ones, *(part.double() for part in columns)], dim=-1)
 
 
 def centred(gram: Tensor) -> Moments:
-    """From `[1, A]' [1, B]`: the count, B's mean and the covariance of A with B."""
+    """Turn the sums `[1, A]' [1, B]` into the count, B's mean and A's covariance with B."""
     count = gram[..., 0, 0].detach()
     per_row = gram / count.clamp(min=1)[..., None, None]
     covariance = torch.addcmul(

@@ -10,7 +10,7 @@ _RIDGE = 1e-12
 
 
 def gram_schmidt(covariance: Tensor) -> Tensor:
-    """The paper's iterative deflation: `L^-T` for the Cholesky factor `L`.
+    """Orthogonalise as the paper's deflation does, by `L^-T` for the Cholesky factor `L`.
 
     It is upper triangular, so DLV n does not depend on later DLVs.
     """
@@ -20,7 +20,7 @@ def gram_schmidt(covariance: Tensor) -> Tensor:
 
 
 def zca(covariance: Tensor) -> Tensor:
-    """The symmetric inverse square root, which moves each column least."""
+    """Whiten by the symmetric inverse square root, which moves each column least."""
     return _InverseRoot.apply(_ridged(covariance))
 
 
@@ -34,7 +34,7 @@ def _ridged(covariance: Tensor) -> Tensor:
 
 
 class _InverseRoot(torch.autograd.Function):
-    """Autograd through `eigh` divides by eigenvalue gaps, which vanish as Y becomes white."""
+    """`S^-1/2` with a stable gradient: that of `eigh` divides by gaps that vanish as Y whitens."""
 
     @staticmethod
     def forward(ctx: Any, covariance: Tensor) -> Tensor:

@@ -13,10 +13,11 @@ from dlvpm_dist.maths.orthogonalization import gram_schmidt
 
 
 class PathHead(nn.Module):
-    """Works on Gram matrices of `[1, C, Y_view]`, which add up across workers and batches.
+    """Orthogonalises and correlates the views, from Gram matrices of `[1, C, Y_view]`, which add up
+    across workers and batches.
 
-    A stack of them holds one block for each view, then one for each edge (view a against
-    view b), and, where samples lack views, each edge's a and b over the samples with both.
+    A stack of them holds one block for each view, then one for each edge (view a against view b),
+    and, where samples lack views, each edge's a and b over the samples with both.
     """
 
     first: Tensor
@@ -35,7 +36,7 @@ class PathHead(nn.Module):
         orthogonalizer: Callable[[Tensor], Tensor],
         momentum: float,
     ) -> None:
-        """`confound_mask` [views, confounds] has 1 for the confounds of each view."""
+        """Build the head. `confound_mask` [views, confounds] has 1 for each view's confounds."""
         super().__init__()
         n_confounds = confound_mask.shape[1]
         self.register_buffer("confound_mask", confound_mask[:, None], persistent=False)
@@ -51,7 +52,7 @@ class PathHead(nn.Module):
         self.register_buffer("projection", self.centre.new_zeros(n_views, columns, n_dlvs))
 
     def grams(self, outputs: Tensor, confounds: Tensor, present: Tensor | None) -> Tensor:
-        """outputs [views, rows, dlvs], confounds [rows, columns], present [rows, views]."""
+        """Sum products of outputs [views, rows, dlvs] and confounds, by `present` [rows, views]."""
         rows = with_intercept(confounds * self.confound_mask, outputs)
         if present is not None:
             rows = rows * present.T[..., None]
@@ -115,11 +116,11 @@ class PathHead(nn.Module):
 
     @property
     def directions(self) -> Tensor:
-        """[views, dlvs, dlvs]: each DLV in terms of the outputs."""
+        """Express each DLV in terms of the outputs, as [views, dlvs, dlvs]."""
         return self.projection[:, self.n_confounds :].clone()
 
     def residual_covariances(self, grams: Tensor) -> Tensor:
-        """[views, outputs, outputs], once the confounds are removed."""
+        """Give each view's covariance of outputs, once the confounds are removed."""
         covariance = self._blocks(grams)[0].covariance
         residualize = residualizer(covariance, self.n_confounds)
         return residualize.mT @ covariance @ residualize
@@ -140,7 +141,7 @@ class PathHead(nn.Module):
             )
 
     def agreement(self, grams: Tensor) -> Tensor:
-        """[dlvs, dlvs]: the DLVs' symmetric covariance between views, averaged over the edges."""
+        """Average the DLVs' symmetric covariance between views [dlvs, dlvs] over the edges."""
         covariance = self._blocks(grams)[1].covariance
         between = self.projection[self.first].mT @ covariance @ self.projection[self.second]
         mean = (between * self.weights[:, None, None]).sum(0) / self.weights.sum()
@@ -148,7 +149,7 @@ class PathHead(nn.Module):
 
     @torch.no_grad()
     def rotate(self, rotation: Tensor) -> None:
-        """Turning all views by one rotation changes neither the loss nor the orthogonality."""
+        """Turn all views by one rotation, which changes neither the loss nor the orthogonality."""
         self.projection.copy_(self.projection @ rotation)
 
     def collapsed_views(self) -> list[int]:
@@ -158,7 +159,7 @@ class PathHead(nn.Module):
         return (~(error < 1e-4)).nonzero().flatten().tolist()
 
     def scores(self, view: int, outputs: Tensor, confounds: Tensor | None) -> Tensor:
-        """DLVs [rows, dlvs]. Without confounds, every row gets their average effect."""
+        """Compute DLVs [rows, dlvs]. Without confounds, every row gets their average effect."""
         if confounds is None:
             confounds = self.centre[view, : self.n_confounds].expand(len(outputs), -1)
         rows = torch.cat([(confounds * self.confound_mask[view]).double(), outputs.double()], dim=1)

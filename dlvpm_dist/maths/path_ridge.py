@@ -61,7 +61,7 @@ class _Spectrum:
         return _thin_product(self.left.T, columns)
 
     def kept_share(self, penalty: float | Tensor) -> Tensor:
-        """[rank, penalties]: how much of each direction survives the ridge."""
+        """Say how much of each direction survives the ridge, as [rank, penalties]."""
         squares = self.squares[:, None]
         return squares / (squares + penalty * self.unit)
 
@@ -101,7 +101,7 @@ class _View:
         return self.spectrum.kept_share(self.penalty) * self.spectrum.coordinates(self.target)
 
     def left_out(self, penalties: Sequence[float]) -> Tensor:
-        """[penalties, rows, dlvs]: each row's score from a fit to the other rows."""
+        """Score each row by a fit to the other rows, as [penalties, rows, dlvs]."""
         spectrum = self.spectrum
         shares = spectrum.kept_share(torch.tensor(penalties, dtype=torch.float64))
         coordinates = shares[:, :, None] * spectrum.coordinates(self.target)[:, None]
@@ -113,7 +113,7 @@ class _View:
         return self.target / (1 - self.leverage) - (self.target - fits) / slack
 
     def choose_penalty(self) -> None:
-        """The largest whose leave-one-out correlation is as good as the best."""
+        """Take the largest penalty whose leave-one-out correlation is as good as the best."""
         scores, n_rows = self.cleared(self.left_out(constants.PENALTIES)), len(self.rows)
         by_dlv = (scores * self.target).sum(1) / scores.norm(dim=1).clamp(min=1e-30)
         means = by_dlv.mean(1)
@@ -172,7 +172,7 @@ def path_ridge(
 def check_ranks(
     views: Sequence[Any], present: np.ndarray, confounds: np.ndarray, n_dlvs: int
 ) -> None:
-    """The check that `path_ridge` makes, on a thin random sketch of each view."""
+    """Refuse a view of too low a rank, as `path_ridge` does, from a thin random sketch of it."""
     random = np.random.default_rng(0)
     for i, values in enumerate(views):
         width, enough = values.shape[1], n_dlvs + 10

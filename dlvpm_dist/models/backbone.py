@@ -24,11 +24,11 @@ Rounding differs with the last bits of the weights, and so with the number of wo
 
 
 class Backbone(nn.Module):
-    """uint8 RGB tiles [batch, height, width, 3] to pooled features [batch, n_features].
+    """Maps uint8 RGB tiles [batch, height, width, 3] to pooled features [batch, n_features].
 
-    BatchNorm always uses its stored statistics, so a tile's features do not depend on its batch
-    or on the number of workers. `weights` is a safetensors file to use in place of a download.
-    Tiles are resized to `input_size`, or to the one size that the network takes.
+    BatchNorm always uses its stored statistics, so a tile's features do not depend on its batch or
+    on the number of workers. `weights` is a safetensors file to use in place of a download. Tiles
+    are resized to `input_size`, or to the one size that the network takes.
     """
 
     mean: torch.Tensor
@@ -144,7 +144,7 @@ def fold_batch_norms(network: nn.Module, images: torch.Tensor) -> nn.Module:
 class Embedder:
     """Fast inference: uint8 tiles [n, height, width, 3] to float32 features [n, n_features].
 
-    Build one in each worker. `half` comes from `bears_half`, and `expected_tiles`
+    Build one in each worker. `half` comes from `is_stable_in_float16`, and `expected_tiles`
     is this worker's share of the job. The backbone given is left as it was.
     """
 
@@ -188,7 +188,7 @@ class Embedder:
         return features
 
 
-def bears_half(backbone: Backbone, tiles: np.ndarray, device: str) -> bool:
+def is_stable_in_float16(backbone: Backbone, tiles: np.ndarray, device: str) -> bool:
     """Whether these tiles' features stay much the same in float16.
 
     Call it once, on a few dozen training tiles, and give the answer to every worker.

@@ -14,7 +14,7 @@ from dlvpm_dist.models.view_products import View
 
 
 class Batch(NamedTuple):
-    places: Tensor  # [rows]
+    indices: Tensor  # [rows]
     views: list[View]  # [rows, features] each
     present: Tensor | None  # [rows, views]; None in a cohort where no one lacks a view
     confounds: Tensor  # [rows, columns]
@@ -23,20 +23,20 @@ class Batch(NamedTuple):
 
     @classmethod
     def of(cls, rows: Rows, complete: bool, device: torch.device | str = "cpu") -> "Batch":
-        places, present, confounds = (
+        indices, present, confounds = (
             torch.as_tensor(a, device=device) for a in (rows.index, rows.present, rows.confounds)
         )
         views: list[View] = [
             view if isinstance(view, SparseView) else torch.as_tensor(view, device=device)
             for view in rows.views
         ]
-        return cls(places, views, None if complete else present, confounds)
+        return cls(indices, views, None if complete else present, confounds)
 
     @classmethod
     def joined(cls, parts: Sequence["Batch"]) -> "Batch":
-        places, views, present, confounds, _ = zip(*parts, strict=True)
+        indices, views, present, confounds, _ = zip(*parts, strict=True)
         return cls(
-            torch.cat(places),
+            torch.cat(indices),
             [_stacked(view) for view in zip(*views, strict=True)],
             None if present[0] is None else torch.cat(present),
             torch.cat(confounds),
@@ -44,14 +44,14 @@ class Batch(NamedTuple):
 
     @property
     def presence(self) -> Tensor:
-        """bool [rows, views], even in a cohort where no one lacks a view."""
+        """Mark the views that each row has, as [rows, views], even where no one lacks a view."""
         if self.present is not None:
             return self.present
-        return self.places.new_ones(len(self.places), len(self.views), dtype=torch.bool)
+        return self.indices.new_ones(len(self.indices), len(self.views), dtype=torch.bool)
 
     @property
     def stacked(self) -> Tensor:
-        """[views, rows, columns], for views that have been encoded."""
+        """Stack views that have been encoded, as [views, rows, columns]."""
         return torch.stack(cast(list[Tensor], self.views))
 
     def take(self, rows: Tensor | slice) -> "Batch":
@@ -63,10 +63,10 @@ class Batch(NamedTuple):
 
         views = [pick(v) if isinstance(v, Tensor) else pick_sparse(v) for v in self.views]
         present = None if self.present is None else pick(self.present)
-        return Batch(pick(self.places), views, present, pick(self.confounds))
+        return Batch(pick(self.indices), views, present, pick(self.confounds))
 
     def gathered(self, values: Tensor, reducer: Reducer) -> Tensor:
-        """The global batch's [rows, ...] from this worker's, by one differentiable sum."""
+        """Assemble the global batch's [rows, ...] from each worker's, by one differentiable sum."""
         if reducer.world_size == 1:
             return values
         assert self.is_own is not None

@@ -8,7 +8,7 @@ from dlvpm_dist.maths.reducer import Reducer
 
 
 class GlobalBatchNorm(_BatchNorm):
-    """Unlike `nn.SyncBatchNorm`, it runs on CPUs, and takes any number of rows, even none."""
+    """BatchNorm across workers. Unlike `nn.SyncBatchNorm`, it takes CPUs and empty batches."""
 
     def __init__(self, local: _BatchNorm, reducer: Reducer) -> None:
         super().__init__(
@@ -23,7 +23,7 @@ class GlobalBatchNorm(_BatchNorm):
     def forward(self, input: Tensor) -> Tensor:
         if not self.training or (self.reducer.world_size == 1 and len(input) > 1):
             return super().forward(input)
-        values = input.transpose(0, 1).flatten(1).double()  # [channels, rows * places]
+        values = input.transpose(0, 1).flatten(1).double()  # [channels, rows * pixels]
         count = values.new_full((self.num_features,), values.shape[1])
         local = torch.stack([count, values.sum(1), values.square().sum(1)])
         count, total, squares = self.reducer.sum_for_rows(local)

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dlvpm_dist import streams
+
 _WINDOWS = 2**18 - 5  # prime, so that distinct samples get distinct windows
 
 
@@ -21,7 +23,7 @@ def windows_for(index: Tensor, seed: int, step: int) -> Tensor:
 
 
 class RowNoise(nn.Module):
-    """`RowNoises` gives it a seed, and the windows of the rows in each step."""
+    """Noise that follows the sample. `RowNoises` gives it a seed, and each step's windows."""
 
     def __init__(self, amount: float) -> None:
         super().__init__()
@@ -85,9 +87,8 @@ class RowNoises:
                 if type(child) is nn.Dropout and child.p < 1:
                     setattr(parent, name, Dropout(child.p))
         self.layers = [m for m in network.modules() if isinstance(m, RowNoise) and m.amount]
-        seeds = np.random.default_rng([seed, 4, network_number]).integers(
-            2**32, size=len(self.layers)
-        )
+        random = np.random.default_rng([seed, streams.NOISE, network_number])
+        seeds = random.integers(2**32, size=len(self.layers))
         for layer, layer_seed in zip(self.layers, seeds.tolist(), strict=True):
             layer.seed = layer_seed
 

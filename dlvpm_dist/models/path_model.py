@@ -33,7 +33,7 @@ class PathModel(Objective):
         seed: int = 0,
         reducer: Reducer | None = None,
     ) -> None:
-        """`modules` holds the user's own encoders, by view."""
+        """Build the model. `modules` holds the user's own encoders, by view."""
         super().__init__()
         self.architecture, self.seed, self.reducer = architecture, seed, reducer or Reducer()
         self.may_skip_parameters = bool(modules)
@@ -133,11 +133,11 @@ class PathModel(Objective):
         return batch._replace(views=[cast(Encoder, e).inputs(v, batch.confounds) for e, v in pairs])
 
     def outputs(self, inputs: Batch, step: int | None = None) -> Tensor:
-        """[views, rows, dlvs] before the head; zeros where a view is absent."""
+        """Encode each view, as [views, rows, dlvs] before the head, with zeros where absent."""
         return self._encoded(list(self.encoders), inputs, step)
 
     def unmixed(self, inputs: Batch) -> Tensor:
-        """[views, rows, 2 dlvs]: each view's start, or zeros, and then its trained outputs."""
+        """Give each view's start, or zeros, and then its trained outputs: [views, rows, 2 dlvs]."""
         padding = (self.architecture.n_dlvs, 0)
         encoders: list[Callable[[Tensor], Tensor]] = [
             e.unmixed if isinstance(e, DefaultEncoder) else nn.Sequential(e, nn.ZeroPad1d(padding))
@@ -146,7 +146,7 @@ class PathModel(Objective):
         return self._encoded(encoders, inputs, None)
 
     def mixed(self, unmixed: Tensor) -> Tensor:
-        """The outputs that the present blend makes of those."""
+        """Blend what `unmixed` gave, as the model now does."""
         outputs = unmixed[..., self.architecture.n_dlvs :].clone()
         for view, encoder in self.default_encoders.items():
             outputs[view] = unmixed[view] @ encoder.mixing
@@ -161,10 +161,10 @@ class PathModel(Objective):
         self, encoders: Sequence[Callable[[Tensor], Tensor]], batch: Batch, step: int | None
     ) -> Tensor:
         noisy = step is not None and any(noises.layers for noises in self.noises)
-        windows = windows_for(batch.places, self.seed, step or 0) if noisy else batch.places
+        windows = windows_for(batch.indices, self.seed, step or 0) if noisy else batch.indices
         outputs = []
         for i, (encode, view) in enumerate(zip(encoders, batch.views, strict=True)):
-            features = densified(view, batch.places.device)
+            features = densified(view, batch.indices.device)
             if batch.present is None or batch.present[:, i].all():
                 self.noises[i].start_step(windows)
                 outputs.append(encode(features))
@@ -177,7 +177,7 @@ class PathModel(Objective):
         return torch.stack(outputs)
 
     def parameter_groups(self) -> list[ParameterGroup]:
-        """Penalties fall on weight matrices, and not on biases or normalisation layers."""
+        """Group the weights by penalty. Biases and normalisation layers have none."""
         grouped: dict[tuple[float, ...], list[Tensor]] = {}
         for module, own in zip(self.encoders, self.architecture.encoders.values(), strict=True):
             encoder = cast(Encoder, module)

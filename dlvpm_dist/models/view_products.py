@@ -20,14 +20,14 @@ def densified(view: View, device: torch.device) -> Tensor:
 
 
 def projected(view: View, mean: Tensor, weights: Tensor) -> Tensor:
-    """`(view - mean) @ weights`."""
+    """Compute `(view - mean) @ weights`."""
     if isinstance(view, Tensor):
         return linear(view - mean, weights.T)
     return _sparse_product(view.deviations, weights) + _offset(view, mean) @ weights
 
 
 def back_projected(view: View, mean: Tensor, scores: Tensor) -> Tensor:
-    """`(view - mean).T @ scores`."""
+    """Compute `(view - mean).T @ scores`."""
     if isinstance(view, Tensor):
         return linear(scores.T, (view - mean).T).T
     products = _sparse_product(view.deviations.T.tocsr(), scores)
@@ -35,7 +35,7 @@ def back_projected(view: View, mean: Tensor, scores: Tensor) -> Tensor:
 
 
 def column_squares(view: View, mean: Tensor, weights: Tensor) -> Tensor:
-    """`weights @ (view - mean) ** 2`, with a weight for each row."""
+    """Compute `weights @ (view - mean) ** 2`, with a weight for each row."""
     if isinstance(view, Tensor):
         return weights @ (view - mean).square_()
     cells, offset, on_host = view.deviations, _offset(view, mean), weights.cpu().numpy()
@@ -49,7 +49,7 @@ def _offset(view: SparseView, mean: Tensor) -> Tensor:
 
 
 def _sparse_product(cells: csr_array, dense: Tensor) -> Tensor:
-    """An embedding bag is this product, and on a CPU it is twice as quick as torch's sparse one."""
+    """Multiply by an embedding bag, which on a CPU is twice as quick as torch's sparse product."""
     columns, starts, values = (
         torch.as_tensor(part, device=dense.device)
         for part in (cells.indices, cells.indptr, cells.data)

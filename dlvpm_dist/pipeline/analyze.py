@@ -9,7 +9,7 @@ import pandas as pd
 from dlvpm_dist import formats, storage
 from dlvpm_dist.analysis.base import Analysis, Tables
 from dlvpm_dist.analysis.finished_run import FinishedRun
-from dlvpm_dist.analysis.registry import ANALYSES
+from dlvpm_dist.analysis.registry import ANALYSES, analysis_class
 from dlvpm_dist.console.messages import now_doing, say
 from dlvpm_dist.data.score_table import read_parquet
 from dlvpm_dist.errors import UserError, naming
@@ -41,7 +41,7 @@ def analyze(run: FinishedRun, asked: Mapping[str, Analysis]) -> list[str]:
 
 def check_analysis(run: FinishedRun, analysis: Analysis) -> None:
     if run.applied and not analysis.on_applied:
-        able = listing(name for name, kind in ANALYSES.items() if kind.on_applied)
+        able = listing(name for name in ANALYSES if analysis_class(name).on_applied)
         raise UserError(f"Give a training run's folder. On an applied cohort, only {able} work.")
     run.views(getattr(analysis, "views", ()))
     analysis.check(run)
@@ -50,7 +50,7 @@ def check_analysis(run: FinishedRun, analysis: Analysis) -> None:
 def section_of(run: FinishedRun, name: str) -> Section:
     tables, basis = _stored(run, name)
     files = [f"analyses/{name}/{title}.csv" for title in tables]
-    return replace(ANALYSES[name].section(tables), basis=basis, files=files)
+    return replace(analysis_class(name).section(tables), basis=basis, files=files)
 
 
 def _keep(run: FinishedRun, name: str, analysis: Analysis, draft: Draft) -> None:

@@ -35,9 +35,9 @@ def check_folder(
     asked |= dict.fromkeys(["split", "twins", "embed"], job.histology)
     if last_stage is None:
         asked |= {"cross_validate": job.cross_validation, "heatmaps": job.histology}
-        asked |= {"compare": job.compare, "analyze": job.analyses.asked()}
+        asked |= {"compare": job.compare, "analyze": job.analyses}
         asked |= {"summary": True, "report": True}
-    sections = [*job.views.values(), job.clinical, job.split, *job.analyses.asked().values()]
+    sections = [*job.views.values(), job.clinical, job.split, *job.analyses.values()]
     inputs = [file for one in sections if one for file in one.locations().values()]
     folder.refuse_clashes([kind for kind in asked if asked[kind]], inputs)
     if overwrite and job.own_encoder_paths:  # Their code may call on files that no key covers.
@@ -61,7 +61,7 @@ def check_job(job: Job, cohort: Cohort, folder: RunFolder, last_stage: str | Non
         raise UserError(f"heatmaps: {some(sorted(unknown))} has no tiles in this cohort.")
     if job.compare:
         check_comparators(run, job.compare)
-    for name, analysis in job.analyses.asked().items():
+    for name, analysis in job.analyses.items():
         with naming(f"analyses.{name}"):
             check_analysis(run, analysis)
     run.columns(job.report.color_by)

@@ -20,11 +20,11 @@ from dlvpm_dist.data.cohort import Cohort
 from dlvpm_dist.data.leftover_confounds import without_leftovers
 from dlvpm_dist.data.matrix import RawCohort
 from dlvpm_dist.data.score_table import frames_by_view, score_table, write_parquet
-from dlvpm_dist.data.splits import Division, folds
+from dlvpm_dist.data.splits import Partition, folds
 from dlvpm_dist.errors import UserError, naming
 from dlvpm_dist.maths.agreement import Agreement
 from dlvpm_dist.maths.folds import Matching, interval, match_dlvs
-from dlvpm_dist.pipeline.prepare import is_small, prepare_division
+from dlvpm_dist.pipeline.prepare import is_small, prepare_partition
 from dlvpm_dist.runs.folder import Draft
 from dlvpm_dist.tracking.names import cross_validation_metrics
 from dlvpm_dist.tracking.tracker import Tracker
@@ -39,7 +39,7 @@ _MOST_BYTES_SENT = 2**30
 class _Fold:
     repeat: int
     number: int
-    division: Division
+    partition: Partition
     location: str
     """Where its result waits until all folds are done."""
 
@@ -63,8 +63,8 @@ def cross_validate(
 
     def build(draft: Draft) -> None:
         every = [
-            _Fold(r + 1, k + 1, division, draft.scratch(f"{r}-{k}.safetensors"))
-            for r, k, division in check_folds(run)
+            _Fold(r + 1, k + 1, partition, draft.scratch(f"{r}-{k}.safetensors"))
+            for r, k, partition in check_folds(run)
         ]
         waiting = [fold for fold in every if not storage.exists(fold.location)]
         say(f"\nCross-validation: {len(every)} fits, of which {len(every) - len(waiting)} are done")
@@ -72,7 +72,7 @@ def cross_validate(
         rows = pd.Index(run.cohort.patients).get_indexer
         fits = _fit_folds(read(), job, waiting, compute, draft.scratch("cohort")) if waiting else []
         for fold, (training, test) in zip(waiting, fits, strict=True):
-            matching = match_dlvs(training, main[:, rows(fold.division.training)])
+            matching = match_dlvs(training, main[:, rows(fold.partition.training)])
             saved = {k: v.copy("C") for k, v in {"scores": test, **matching._asdict()}.items()}
             storage.write_bytes(fold.location, safetensors.numpy.save(saved))
             say(f"Fitted {fold}")
@@ -84,7 +84,7 @@ def cross_validate(
     show_cross_validation(run.read_json(SUMMARY))
 
 
-def check_folds(run: FinishedRun) -> list[tuple[int, int, Division]]:
+def check_folds(run: FinishedRun) -> list[tuple[int, int, Partition]]:
     """Draw the job's folds, with their repeats and numbers, or refuse if they are too small."""
     job, cohort = run.job, run.cohort
     if (plan := job.cross_validation) is None:
@@ -112,21 +112,21 @@ def _fit_fold(
     raw: RawCohort, fold: _Fold, job: BaseJob, compute: Compute | None = None, shards: str = ""
 ) -> tuple[np.ndarray, ...]:
     """Preprocess and fit afresh, and give the training and the test scores."""
-    compute, division = compute or Compute(0, "cpu"), fold.division
+    compute, partition = compute or Compute(0, "cpu"), fold.partition
     if shards:
         storage.remove(shards)
     with naming(f"In cross-validation, {fold}"):
-        cohort = prepare_division(raw, division, job, shards, compute.map)
+        cohort = prepare_partition(raw, partition, job, shards, compute.map)
         scores = compute.fit(plan_fit(job, cohort)).scores
     rows = pd.Index(cohort.patients).get_indexer
-    return scores[:, rows(division.training)], scores[:, rows(division.test)]
+    return scores[:, rows(partition.training)], scores[:, rows(partition.test)]
 
 
 def _out_of_fold(every: Sequence[_Fold], views: Sequence[str]) -> pd.DataFrame:
     tables = []
     for fold in every:
         scores, matching = fold.load()
-        frames = frames_by_view(matching.apply(scores), views, fold.division.test)
+        frames = frames_by_view(matching.apply(scores), views, fold.partition.test)
         table = score_table({view: f for view, f in frames.items() if len(f)}, "test")
         table.insert(3, "repeat", fold.repeat)
         table.insert(4, "fold", fold.number)
@@ -142,7 +142,7 @@ def _summary(
     for fold in every:
         test, matching = fold.load()
         batches = cohort.confounds.batches(
-            cohort.clinical, fold.division.test, fold.division.training
+            cohort.clinical, fold.partition.test, fold.partition.training
         )
         agreement = Agreement.of(without_leftovers(test, batches), list(job.views), job.paths)
         scores += [agreement] if agreement.edges else []

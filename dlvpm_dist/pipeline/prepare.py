@@ -17,7 +17,7 @@ from dlvpm_dist.data.matrix import RawCohort
 from dlvpm_dist.data.pieces import Runner, run_in_turn
 from dlvpm_dist.data.preparation import MOST_BYTES_HELD, SPARSE_OVERHEAD, prepare_cohort
 from dlvpm_dist.data.rows import Rows
-from dlvpm_dist.data.splits import Division, divide
+from dlvpm_dist.data.splits import Partition, divide
 from dlvpm_dist.data.stored_cohort import load_cohort, save_cohort
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.readers import read_cohort, read_ids
@@ -36,12 +36,12 @@ class Embedded(NamedTuple):
 def prepare(
     job: BaseJob,
     read: Callable[[], RawCohort],
-    division: Division | None,
+    partition: Partition | None,
     folder: RunFolder,
     key: str,
     compute: Compute,
 ) -> Cohort:
-    """Split and preprocess the cohort. A `division` is one that was decided before Twins."""
+    """Split and preprocess the cohort. A `partition` is one that was decided before Twins."""
     now_doing("Reading and preparing the cohort")
     if len(job.views) == 1:
         raise UserError(
@@ -53,8 +53,8 @@ def prepare(
     def build(draft: Draft) -> None:
         draft.clear()
         raw, out = read(), draft.location("cohort")
-        roles = division or divide_cohort(raw, job)
-        made.append(prepare_division(raw, roles, job, out, compute.map))
+        roles = partition or divide_cohort(raw, job)
+        made.append(prepare_partition(raw, roles, job, out, compute.map))
         save_cohort(made[0], out)
 
     folder.ensure("prepare", key, build, [f"features/{view}" for view in job.histology])
@@ -73,7 +73,7 @@ def read_views(job: BaseJob, embedded: Mapping[str, Embedded]) -> RawCohort:
     return raw
 
 
-def divide_cohort(raw: RawCohort, job: BaseJob) -> Division:
+def divide_cohort(raw: RawCohort, job: BaseJob) -> Partition:
     test_ids = []
     if job.split.test_ids:
         patients = sorted({sample for matrix in raw.views.values() for sample in matrix.samples})
@@ -91,9 +91,9 @@ def is_small(raw: RawCohort, settings: Settings) -> bool:
     return patients * row_bytes <= MOST_BYTES_HELD and not settings.cohort.streaming
 
 
-def prepare_division(
+def prepare_partition(
     raw: RawCohort,
-    division: Division,
+    partition: Partition,
     settings: Settings,
     folder: str | None = None,
     runner: Runner = run_in_turn,
@@ -101,7 +101,7 @@ def prepare_division(
     """Preprocess the cohort: in this process if it is small, or there is no folder for shards."""
     if not folder or is_small(raw, settings):
         folder, runner = None, run_in_turn
-    return prepare_cohort(raw, division, settings, partial(_selected, settings), folder, runner)
+    return prepare_cohort(raw, partition, settings, partial(_selected, settings), folder, runner)
 
 
 def _selected(settings: Settings, sample: Rows) -> dict[str, np.ndarray]:

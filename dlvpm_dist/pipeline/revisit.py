@@ -9,7 +9,7 @@ import pandas as pd
 from dlvpm_dist import storage
 from dlvpm_dist.analysis.base import Tables
 from dlvpm_dist.analysis.finished_run import FinishedRun
-from dlvpm_dist.analysis.registry import ANALYSES
+from dlvpm_dist.analysis.registry import analysis_class
 from dlvpm_dist.compute import Compute
 from dlvpm_dist.config.comparators import Compare
 from dlvpm_dist.config.loading import validated
@@ -31,7 +31,7 @@ Given = Mapping[str, Any]
 def analysis_tables(path: str, name: str, keys: Given, encoders: Given | None = None) -> Tables:
     """Run an analysis, and write nothing."""
     run, job = _open(RunFolder(path), encoders)
-    analysis = _over(job and getattr(job.analyses, name), ANALYSES[name], keys, name)
+    analysis = _over(job and job.analyses.get(name), analysis_class(name), keys, name)
     with naming(f"analyses.{name}"):
         check_analysis(run, analysis)
         return analysis.tables(run)
@@ -39,7 +39,7 @@ def analysis_tables(path: str, name: str, keys: Given, encoders: Given | None = 
 
 def add_analysis(path: str, name: str, keys: Given, encoders: Given | None = None) -> None:
     with _changing(path, "analyze", encoders) as (run, job, _):
-        analysis = _over(job and getattr(job.analyses, name), ANALYSES[name], keys, name)
+        analysis = _over(job and job.analyses.get(name), analysis_class(name), keys, name)
         run.folder.refuse_clashes([], analysis.locations().values())
         for mistake in analyze(run, {name: analysis}):
             raise UserError(mistake)

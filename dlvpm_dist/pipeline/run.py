@@ -90,7 +90,7 @@ def _run_stages(
 ) -> list[str]:
     """Return the mistakes of any analyses that failed, which stop nothing else."""
     embedded: dict[str, Embedded] = {}
-    division = None
+    partition = None
     if job.histology:  # Other jobs need no slide library.
         from dlvpm_dist.pipeline.histology import embed, heatmaps, pretrain, split, tile
 
@@ -99,7 +99,7 @@ def _run_stages(
         slides = tile.tile(job, folder.path, compute)
         if last_stage == "tile":
             return []
-        division, training = split.split(job, slides, folder, keys.split)
+        partition, training = split.split(job, slides, folder, keys.split)
         pretrain.pretrain(job, training, folder, keys, compute, tracker)
         if last_stage == "pretrain":
             return []
@@ -108,7 +108,7 @@ def _run_stages(
         return []
 
     read = partial(read_views, job, embedded)
-    cohort = prepare(job, read, division, folder, keys.cohort, compute)
+    cohort = prepare(job, read, partition, folder, keys.cohort, compute)
     check_job(job, cohort, folder, last_stage)
     text = dump_job(job)
     folder.ensure("job", text, lambda d: storage.write_bytes(d.location("job.yaml"), text.encode()))
@@ -129,7 +129,7 @@ def _run_stages(
     if job.histology:
         heatmaps.heatmaps(finished, slides, embedded, compute)
     compare(finished, job.compare, compute, tracker)
-    mistakes = analyze(finished, job.analyses.asked())
+    mistakes = analyze(finished, job.analyses)
     report(finished, job.report.color_by, compute, tracker)
     return mistakes
 

@@ -110,9 +110,11 @@ def rows_with_numbers(draft: Draft, features: Features) -> list[int]:
     named = [name for row in np.flatnonzero(empty) if (name := draft.rows[row])]
     note_dropped(draft.notes, named, "sample(s) with every value missing")
     present = np.flatnonzero(~empty).tolist()
-    for place, row in enumerate(present):
+    for position, row in enumerate(present):
         if not draft.rows[row]:
-            where = f"after '{draft.rows[present[place - 1]]}'" if place else "that comes first"
+            where = (
+                f"after '{draft.rows[present[position - 1]]}'" if position else "that comes first"
+            )
             raise UserError(
                 f"{draft.origin}: the sample {where} has values but no ID. Name it or remove it."
             )
@@ -181,7 +183,9 @@ def assemble(draft: Draft, features: Features, patients: Mapping[str, list[int]]
             continue
         rows = kept[first:last]
         read = partial(_read_present, features, piece, rows - start)
-        if ours := {place: means[row] for place, row in enumerate(rows.tolist()) if row in means}:
+        if ours := {
+            position: means[row] for position, row in enumerate(rows.tolist()) if row in means
+        }:
             read = partial(_read_averaged, read, ours)
         pieces.append(Piece(names[first:last], read))
     matrix = Matrix(

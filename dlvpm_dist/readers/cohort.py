@@ -70,7 +70,10 @@ def read_cohort(
 
     matrices = {}
     for name, draft in drafts.items():
-        rows = {p: [present[name][place] for place in places] for p, places in chosen[name].items()}
+        rows = {
+            p: [present[name][position] for position in indices]
+            for p, indices in chosen[name].items()
+        }
         matrices[name] = assembly.assemble(
             draft, features[name], _renamed(rows, common, draft.notes)
         )
@@ -132,7 +135,7 @@ def _renamed(
             f"Respelt {len(changed):,} ID(s) to match the other files, "
             f"such as {example} as {common[example]}."
         )
-    return {common[name]: places for name, places in rows.items()}
+    return {common[name]: indices for name, indices in rows.items()}
 
 
 def _refuse_unlinked_views(drafts: Mapping[str, Draft], ids: Mapping[str, Sequence[str]]) -> None:

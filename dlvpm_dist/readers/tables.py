@@ -163,13 +163,13 @@ class Table:
         values = cells.to_numpy(object)
         merged = values[[rows[0] for rows in patients.values()]]
         disputed, repeated = set(), []
-        for place, (patient, rows) in enumerate(patients.items()):
+        for position, (patient, rows) in enumerate(patients.items()):
             if len(rows) > 1:
                 repeated.append(patient)
                 for column, name in enumerate(cells.columns):
                     stated = {cell for cell in values[rows, column] if isinstance(cell, str)}
                     disputed.update([name] if len(stated) > 1 else [])
-                    merged[place, column] = stated.pop() if len(stated) == 1 else np.nan
+                    merged[position, column] = stated.pop() if len(stated) == 1 else np.nan
         if repeated:
             self.notes.append(
                 f"Merged the rows of {len(repeated):,} repeated ID(s): {some(sorted(repeated))}."

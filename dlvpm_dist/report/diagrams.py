@@ -31,21 +31,21 @@ def path_diagram(views: Sequence[str], edges: pd.DataFrame) -> Svg:
     count = len(views)
     radius = {2: 150, 3: 165, 4: 215}.get(count, 235)
     angles = 2 * np.pi * (np.arange(count) - 0.5 * (count % 2 == 0)) / count
-    places = radius * np.column_stack([np.sin(angles), -np.cos(angles)])
+    centres = radius * np.column_stack([np.sin(angles), -np.cos(angles)])
     names = [shortened(view, 16) for view in views]
     margin = np.array([max(62, max(map(text_width, names)) / 2 + 16), 34])
-    places += margin - places.min(axis=0)
-    svg = Svg(*(places.max(axis=0) + margin))
-    place = dict(zip(views, places, strict=True))
+    centres += margin - centres.min(axis=0)
+    svg = Svg(*(centres.max(axis=0) + margin))
+    centre_of = dict(zip(views, centres, strict=True))
     for edge in edges.itertuples():
-        (x1, y1), (x2, y2) = place[edge.a], place[edge.b]
+        (x1, y1), (x2, y2) = centre_of[edge.a], centre_of[edge.b]
         tip = f"{edge.a} and {edge.b}: {interval(edge.r, edge.low, edge.high)}"
         color = GREY if edge.low <= 0 else BLUE
         svg.line(x1, y1, x2, y2, color, 1 + 9 * max(edge.r, 0), opacity="0.55", tip=tip)
     for edge in edges.itertuples() if count <= _MOST_VIEWS_WITH_LABELLED_EDGES else ():
         # The diagonals of a square would put both their labels at its centre.
         crosses = count == 4 and abs(views.index(edge.a) - views.index(edge.b)) == 2
-        upper, lower = sorted([place[edge.a], place[edge.b]], key=lambda at: at[1])
+        upper, lower = sorted([centre_of[edge.a], centre_of[edge.b]], key=lambda at: at[1])
         x, y = upper + (0.72 if crosses else 0.5) * (lower - upper)
         texts = [(number(edge.r), {"font_weight": "bold", "font_size": "14"})]
         if not math.isnan(edge.low):
@@ -57,7 +57,7 @@ def path_diagram(views: Sequence[str], edges: pd.DataFrame) -> Svg:
         svg.add("rect", "", "", fill="white", stroke=GRID, **box)
         for i, (text, style) in enumerate(texts):
             svg.label(x, y - height / 2 + 11 + 15 * i, text, **style)
-    for view, name, (x, y) in zip(views, names, places, strict=True):
+    for view, name, (x, y) in zip(views, names, centres, strict=True):
         width = text_width(name) + 28
         box = {"x": x - width / 2, "y": y - 15, "width": width, "height": 30, "rx": 15}
         svg.add("rect", "", view, fill=view_color(views, view), **box)

@@ -15,7 +15,7 @@ from dlvpm_dist import formats, storage
 from dlvpm_dist.config.histology import Embedding, SourceKind
 from dlvpm_dist.data.preprocessing import Preprocessor
 from dlvpm_dist.errors import UserError
-from dlvpm_dist.models.backbone import Backbone, Embedder, bears_half
+from dlvpm_dist.models.backbone import Backbone, Embedder, is_stable_in_float16
 from dlvpm_dist.slides.images import decode_tiles
 from dlvpm_dist.slides.patients import Patients
 from dlvpm_dist.slides.shards import choose, read_tiles
@@ -82,7 +82,7 @@ class Embedders(BaseModel, frozen=True):
             total = sum(record.n_tiles(magnification) for record in records)
             rows = choose(total, _TILES_TO_JUDGE_PRECISION, self.seed)
             tiles = decode_tiles(read_tiles(records, magnification, rows)["image"].to_pylist())
-            half = bears_half(self.backbone(magnification), tiles, device)
+            half = is_stable_in_float16(self.backbone(magnification), tiles, device)
             networks[magnification] = Network(file=network.file, half=half)
         return self.model_copy(update={"networks": networks})
 
@@ -90,14 +90,14 @@ class Embedders(BaseModel, frozen=True):
         """Each magnification's representation layer, for the features that preprocessing kept
         and on their new scale: `weight` [units, features], `bias` [blocks, units], and `sizes`
         [blocks], the number of features in each."""
-        places = {name: place for place, name in enumerate(preprocessor.features)}
+        indices = {name: position for position, name in enumerate(preprocessor.features)}
         weights, biases = [], []
         for magnification in sorted(self.networks):
             layer = self.weights(magnification, "representation.")
             weight, bias = layer["weight"].numpy(), layer["bias"].numpy()
             names = feature_names(magnification, weight.shape[1])
-            weight = weight[:, [name in places for name in names]]
-            own = [places[name] for name in names if name in places]
+            weight = weight[:, [name in indices for name in names]]
+            own = [indices[name] for name in names if name in indices]
             if preprocessor.transform != "none":
                 bias = bias + weight @ preprocessor.mean[own]
                 weight = weight * preprocessor.divisor[own]

@@ -1,5 +1,6 @@
 """The ways to read pixels from one level of a slide's pyramid."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -101,7 +102,7 @@ class _JpegTiles:
         if np.add(page.dataoffsets, page.databytecounts).max() > page.parent.filehandle.size:
             raise ValueError("the file is cut short; its download may have stopped early")
         self.height, self.width = page.tilelength, page.tilewidth
-        self.columns = -(-page.imagewidth // self.width)
+        self.columns = math.ceil(page.imagewidth / self.width)
         capacity = max(4, CACHE_BYTES // (3 * self.width * self.height))
         self.tile = lru_cache(capacity)(partial(_decode_tile, page))
 

@@ -30,7 +30,7 @@ def _checksum(tensors: Mapping[str, Tensor]) -> Tensor:
 
 
 class Checkpoint:
-    """It lies in its stage's draft, so only the same job, data and release can resume it."""
+    """Saves and restores a fit. It lies in its stage's draft, so only that job can resume it."""
 
     def __init__(self, location: str, every_seconds: float) -> None:
         self.location, self.every_seconds = location, every_seconds
@@ -49,7 +49,7 @@ class Checkpoint:
         return (tensors, json.loads(notes.numpy().tobytes())) if is_whole else None
 
     def save_if_due(self, state: Callable[[], Mapping[str, Tensor]], notes: Any) -> None:
-        """`notes` is any JSON value."""
+        """Save the state and `notes`, any JSON value, unless the last save was recent."""
         if self._saved_at is not None and time.monotonic() - self._saved_at < self.every_seconds:
             return
         text = bytearray(json.dumps(notes).encode())

@@ -12,6 +12,7 @@ from itertools import islice
 import numpy as np
 import torch
 
+from dlvpm_dist import streams
 from dlvpm_dist.data.cohort import ShardLoader, Shards, read_in_turn
 from dlvpm_dist.maths.reducer import Reducer
 from dlvpm_dist.models.batch import Batch
@@ -45,7 +46,7 @@ class Feed:
             self._hold(Batch.of(rows.writable(), self.layout.complete, device))
 
     def mapped(self, change: Change, rows: range, row_bytes: int) -> "Feed":
-        """A feed of these rows once changed. It keeps them if the cohort is held, or if at
+        """Make a feed of these rows once changed. It keeps them if the cohort is held, or if at
         `row_bytes` each they are small enough, and otherwise changes them as they stream."""
         feed = copy.copy(self)
         fits = len(rows) * row_bytes <= _MOST_BYTES_KEPT * self.reducer.world_size
@@ -57,8 +58,8 @@ class Feed:
         return feed
 
     def batches(self, rows: range, batch_size: int, epoch: int) -> Iterator[Batch]:
-        """Each row once, in nearly equal global batches of at most `batch_size`."""
-        random = np.random.default_rng([self.seed, 6, epoch])
+        """Yield each row once, in nearly equal global batches of at most `batch_size`."""
+        random = np.random.default_rng([self.seed, streams.BATCHES, epoch])
         shards = self.layout.shards_within(rows)
         windows = [shards]
         if self.layout.streaming:
@@ -67,33 +68,33 @@ class Feed:
             windows = [sorted(part.tolist()) for part in parts]
         streamed = self._streamed([shard for window in windows for shard in self._own(window)])
         for window in windows:
-            places = np.concatenate([np.array(self.layout.rows_of(shard)) for shard in window])
+            indices = np.concatenate([np.array(self.layout.rows_of(shard)) for shard in window])
             own = self._held
             if own is None:
                 own = Batch.joined([*islice(streamed, len(self._own(window)))] or [self.empty()])
-            yield from self._cut(random.permutation(places), batch_size, own)
+            yield from self._cut(random.permutation(indices), batch_size, own)
             del own
 
     def chunks(self, rows: range) -> Iterator[tuple[int, Batch]]:
-        """This worker's shards in the range, by number. Workers may get different numbers."""
+        """Yield this worker's shards in the range, by number. Some workers may get fewer."""
         own = self._own(self.layout.shards_within(rows))
         if self._held is None:
             yield from zip(own, self._streamed(own), strict=True)
             return
         for shard in own:
             span = self.layout.rows_of(shard)
-            start, stop = np.searchsorted(self._held_places, [span.start, span.stop]).tolist()
+            start, stop = np.searchsorted(self._held_indices, [span.start, span.stop]).tolist()
             yield shard, self._held.take(slice(start, stop))
 
     def empty(self) -> Batch:
-        """No rows, for a worker that has none and must still join in a sum."""
+        """Make a batch of no rows, for a worker that has none and must still join in a sum."""
         if self._held is not None:
             return self._held.take(slice(0))
         rows = self.shards.joined([], 0)
         return self._change(0, Batch.of(rows, self.layout.complete, self.device))
 
     def _hold(self, batch: Batch) -> None:
-        self._held, self._held_places = batch, batch.places.cpu().numpy()
+        self._held, self._held_indices = batch, batch.indices.cpu().numpy()
 
     def _own(self, shards: Sequence[int]) -> list[int]:
         return [shard for shard in shards if shard % self.reducer.world_size == self.reducer.rank]
@@ -102,10 +103,10 @@ class Feed:
         for shard, rows in zip(shards, self.shards.read(shards, self.loader), strict=True):
             yield self._change(shard, Batch.of(rows.writable(), self.layout.complete, self.device))
 
-    def _cut(self, places: np.ndarray, batch_size: int, own: Batch) -> Iterator[Batch]:
-        own_places = own.places.cpu().numpy()
-        rows = np.searchsorted(own_places, places)
-        is_own = np.append(own_places, -1)[rows] == places
-        for batch in np.array_split(np.arange(len(places)), math.ceil(len(places) / batch_size)):
+    def _cut(self, indices: np.ndarray, batch_size: int, own: Batch) -> Iterator[Batch]:
+        own_indices = own.indices.cpu().numpy()
+        rows = np.searchsorted(own_indices, indices)
+        is_own = np.append(own_indices, -1)[rows] == indices
+        for batch in np.array_split(np.arange(len(indices)), math.ceil(len(indices) / batch_size)):
             share = own.take(torch.from_numpy(rows[batch][is_own[batch]]).to(self.device))
             yield share._replace(is_own=torch.from_numpy(is_own[batch]).to(self.device))

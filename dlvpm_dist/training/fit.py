@@ -49,13 +49,13 @@ def fit(plan: Plan, worker: Worker, checkpoint: Checkpoint | None = None) -> Fit
 
 
 def select(plan: Plan, worker: Worker, checkpoint: Checkpoint | None = None) -> Choice:
-    """The first half of `fit`, which is all that a trial of a sweep needs."""
+    """Choose the epochs and blend on the inner split, which is all that a trial needs."""
     with _numpy_on_one_thread():
         return _Fitting(plan, worker, checkpoint).select()
 
 
 def _numpy_on_one_thread() -> AbstractContextManager[None]:
-    """Its products in a fit are small, and its idle threads would spin on torch's cores."""
+    """Keep NumPy's idle threads from spinning on torch's cores. Its products here are small."""
     return ThreadpoolController().select(prefix="libscipy_openblas").limit(limits=1)
 
 

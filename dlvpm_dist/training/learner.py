@@ -34,7 +34,7 @@ class Mix(NamedTuple):
 
 
 class Learner:
-    """Selection has one on the inner samples, and the final fit has one on all training samples.
+    """Takes a path model from its closed form to its calibration, on some of the rows.
 
     It begins as the closed form. `add_networks` readies it for training.
     """
@@ -66,7 +66,7 @@ class Learner:
         return self.raw.mapped(change, self.raw.layout.training, row_bytes)
 
     def outputs(self, rows: range) -> list[Batch]:
-        """Encoded from the features, just as a saved model would."""
+        """Encode rows from their features, just as a saved model would."""
         model = self.model.eval()
         return encoded(lambda batch: model.outputs(model.inputs(batch)), self.raw, rows)
 
@@ -89,7 +89,7 @@ class Learner:
         given = scores[..., :0]
         if mix.linear_dlvs:
             starts = [b._replace(views=[*b.stacked[..., : head.n_dlvs]]) for b in unmixed]
-            with self._looking():
+            with self._restoring_head():
                 head.adopt_in_order(pooled_grams(model, starts))
                 given = self._first_scores(starts)[..., : mix.linear_dlvs]
         agreement = head.agreement(grams).nan_to_num().cpu().numpy()
@@ -100,16 +100,16 @@ class Learner:
             head.adopt_in_order(pooled_grams(model, _mixed(model, unmixed)))
 
     def scores_at_start(self, rows: range) -> np.ndarray:
-        """[views, rows, dlvs], by the closed form."""
-        with self._looking():
+        """Score rows by the closed form, as [views, rows, dlvs]."""
+        with self._restoring_head():
             self.model.head.adopt_in_order(pooled_grams(self.model, self.outputs(self.rows)))
             return pooled_scores(self.model, self.outputs(rows), rows)
 
     def scores_by_mix(self, inputs: Feed, rows: range, mixes: Sequence[Mix]) -> list[np.ndarray]:
-        """[views, rows, dlvs] for each mix, as if training ended here."""
+        """Score rows by each mix, as [views, rows, dlvs], as if training ended here."""
         fitted, scores = self.unmixed(inputs, self.rows), []
         unmixed = fitted if rows == self.rows else self.unmixed(inputs, rows)
-        with self._looking():
+        with self._restoring_head():
             for mix in mixes:
                 self.calibrate(fitted, mix)
                 scores.append(pooled_scores(self.model, _mixed(self.model, unmixed), rows))
@@ -117,11 +117,11 @@ class Learner:
 
     def _first_scores(self, outputs: list[Batch]) -> np.ndarray:
         some = self.rows[: constants.SAMPLES_FOR_ORDER]
-        chunks = [batch.take((batch.places < some.stop).nonzero()[:, 0]) for batch in outputs]
+        chunks = [batch.take((batch.indices < some.stop).nonzero()[:, 0]) for batch in outputs]
         return pooled_scores(self.model, chunks, some)
 
     @contextmanager
-    def _looking(self) -> Iterator[None]:
+    def _restoring_head(self) -> Iterator[None]:
         """Put the head back afterwards, so that a look never changes how training goes on."""
         saved = {name: value.clone() for name, value in self.model.head.state_dict().items()}
         yield
@@ -135,7 +135,7 @@ class Learner:
     def _inputs(
         self, sketches: list[Sketch], linear_maps: dict[int, Tensor], shard: int, batch: Batch
     ) -> Batch:
-        """Rows that were learnt from are cross-fitted, so that they look as new rows will."""
+        """Sketch a batch. Rows that were learnt from are cross-fitted, to look as new rows will."""
         inputs = self.model.inputs(batch)
         if self.plan.refines or self.raw.layout.rows_of(shard).start not in self.rows:
             return inputs

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dlvpm_dist import streams
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.maths.reducer import Reducer
 from dlvpm_dist.models.objective import Objective
@@ -31,7 +32,7 @@ class Schedule:
     decay: float = 1
 
     def rate(self, epoch: int) -> float:
-        """For epochs counted from 0."""
+        """Give the learning rate of an epoch, counted from 0."""
         return float(self.learning_rate * self.decay ** (epoch / max(1, self.epochs - 1)))
 
 
@@ -81,7 +82,7 @@ class Loop:
         return loss.detach()
 
     def run(self, batches_of: Callable[[int], Iterable[Any]], until: int) -> Iterator[EpochResult]:
-        """`batches_of(epoch)` must give every worker the same number of batches."""
+        """Train up to an epoch. `batches_of(epoch)` must give every worker as many batches."""
         while self.epoch < until:
             yield self._run_epoch(batches_of(self.epoch))
 
@@ -120,7 +121,7 @@ class Loop:
         return EpochResult(self.epoch, loss, rate, time.perf_counter() - started, waited)
 
     def _seed_users_layers(self) -> None:
-        entropy = [self.seed, 5, self.epoch, self.reducer.rank]
+        entropy = [self.seed, streams.USERS_LAYERS, self.epoch, self.reducer.rank]
         seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":

@@ -13,7 +13,7 @@ from dlvpm_dist.training.feed import Feed
 
 @torch.no_grad()
 def encoded(encode: Callable[[Batch], Tensor], feed: Feed, rows: range) -> list[Batch]:
-    """This worker's chunks of the rows, or one empty chunk, with outputs in place of the views."""
+    """Encode this worker's chunks of the rows, or one empty chunk."""
     chunks = [batch._replace(views=[*encode(batch)]) for _, batch in feed.chunks(rows)]
     return chunks or [(batch := feed.empty())._replace(views=[*encode(batch)])]
 
@@ -30,15 +30,15 @@ def pooled_grams(model: PathModel, chunks: Sequence[Batch]) -> Tensor:
 
 @torch.no_grad()
 def pooled_scores(model: PathModel, chunks: Sequence[Batch], rows: range) -> np.ndarray:
-    """[views, rows, dlvs] from all workers' encoded chunks, with NaN for an absent view."""
+    """Score all workers' encoded chunks, as [views, rows, dlvs] with NaN for an absent view."""
     own = []
     for batch in chunks:
         outputs = enumerate(batch.stacked)
         scores = torch.stack([model.head.scores(i, each, batch.confounds) for i, each in outputs])
         scores[~batch.presence.T] = torch.nan
-        own.append((batch.places.cpu().numpy(), scores.float().cpu().numpy()))
+        own.append((batch.indices.cpu().numpy(), scores.float().cpu().numpy()))
     pooled = np.empty((len(model.encoders), len(rows), model.head.n_dlvs), np.float32)
     for parts in model.reducer.gather(own):
-        for places, values in parts:
-            pooled[:, places - rows.start] = values
+        for indices, values in parts:
+            pooled[:, indices - rows.start] = values
     return pooled

@@ -29,7 +29,7 @@ class Validator:
     """Scores a learner on the validation samples, just as it would be delivered."""
 
     def __init__(self, learner: Learner) -> None:
-        """The learner must still be at its start."""
+        """Score the learner's start, where it must still be."""
         self.learner, self.plan, self.rows = learner, learner.plan, learner.raw.layout.validation
         self.start: Agreement | None = None
         self.mixes = [Mix(blend) for blend in self.plan.blends]
@@ -44,7 +44,7 @@ class Validator:
         return None if self.start is None else {"epoch": 0} | self._record(Mix(0), self.start)
 
     def of_best_mix(self, inputs: Feed, is_last: bool = True) -> Record:
-        """A small cohort's refinement is judged apart from the others, once it is trained."""
+        """Record the best mix. A small cohort's refinement is judged apart, once it is trained."""
         refinement = [Mix(constants.REFINING_SHARE, refined_dlvs=self.n_linear)]
         mixes = self.mixes + refinement * (self.plan.refines and is_last and self.n_linear > 0)
         scores = self.learner.scores_by_mix(inputs, self.rows, mixes)

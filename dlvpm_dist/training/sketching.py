@@ -57,7 +57,7 @@ class _Passes:
     paths: Tensor
 
     def moments(self) -> tuple[list[Centring], list[Tensor], list[int]]:
-        """For each view: its centring, its features' variances once centred, and its samples."""
+        """Find each view's centring, its features' variances once centred, and its samples."""
         layout = self.feed.layout
         origins = [self.paths.new_zeros(width, dtype=torch.float32) for width in layout.widths]
         columns = 1 + layout.n_confounds
@@ -115,7 +115,7 @@ class _Passes:
     def products_with(
         self, targets: dict[int, Tensor], sketches: list[Sketch]
     ) -> dict[int, Tensor]:
-        """By view, [folds, features, targets]: its features times combinations of the sketches."""
+        """Multiply each view's features by its targets, as [folds, features, targets]."""
         widths = self.feed.layout.widths
         sums = self._zeros([(constants.FOLDS, widths[i], t.shape[1]) for i, t in targets.items()])
         for fold, batch, used in self._chunks():
@@ -128,7 +128,7 @@ class _Passes:
         return dict(zip(targets, self._summed(sums), strict=True))
 
     def _chunks(self) -> Iterator[tuple[int, Batch, Tensor]]:
-        """With each, its fold, and [rows, views]: 1 for a view that has a linked view beside it."""
+        """Yield each chunk with its fold, and [rows, views]: 1 where a linked view is there too."""
         for shard, batch in self.feed.chunks(self.rows):
             present = batch.presence.float()
             yield fold_of(shard), batch, present * (present @ self.paths.float() > 0)
@@ -164,8 +164,7 @@ def _axes(gram: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _orthonormal(image: Tensor) -> Tensor:
-    """The same span. The eigenvalues of a view's covariance are squared here, so the lengths of
-    the columns are evened out first."""
+    """Orthonormalise columns. A view's eigenvalues are squared here, so lengths are evened."""
     image = image / image.norm(dim=0).clamp(min=1e-300)
     gram = image.T @ image
     gram.diagonal().add_(1e-12)
@@ -186,8 +185,8 @@ def _on_principal_axes(sketches: list[Sketch], grams: Tensor) -> tuple[list[Sket
 
 
 def _targets(gram: Tensor, spans: list[slice], view: int, paths: Tensor, count: int) -> Tensor:
-    """[columns, count]: the linked views' joint leading components, less what the view's own
-    components predict of them. Each linked view has a say by the weight of its edge."""
+    """Choose a view's targets [columns, count]: the linked views' joint leading components, by the
+    edges' weights, less what the view's own components predict of them."""
     shares = gram.new_zeros(len(gram))
     for span, weight in zip(spans, paths[view], strict=True):
         leading = slice(span.start, min(span.stop, span.start + count))
@@ -232,7 +231,7 @@ def _with_supervised(
 def _standardised(
     sketches: list[Sketch], grams: Tensor, components: list[int], variances: list[Tensor]
 ) -> Sketches:
-    """Supervised columns get the variance of the last component, and all a mean variance of 1."""
+    """Scale supervised columns to the last component's variance, and all to a mean of 1."""
     squares, factors, scaled = grams.sum(0).diagonal(), [], []
     for sketch, span, n, of_features in zip(
         sketches, _spans(sketches), components, variances, strict=True

@@ -44,7 +44,7 @@ class ClosedForm:
         return replace(self, penalty=penalty)
 
     def solved_exactly(self, rows: Rows) -> list[LinearStart]:
-        """On every feature, for rows that are few enough to hold and decompose."""
+        """Solve on every feature, for rows that are few enough to hold and decompose."""
         with self._naming_the_view():
             views = rows.dense_views
             return path_ridge(
@@ -55,7 +55,7 @@ class ClosedForm:
         return sketch_views(feed, rows, self._paths_on(feed.device), self.n_dlvs)
 
     def solved_from(self, sketches: Sketches) -> list[LinearStart]:
-        """On the sketches, from their sums alone."""
+        """Solve on the sketches, from their sums alone."""
         views, grams = sketches
         with self._naming_the_view():
             solutions = gram_ridge(
@@ -77,7 +77,7 @@ class ClosedForm:
         ]
 
     def solved_on_workers(self, shards: Shards, worker: Worker) -> list[LinearStart]:
-        """On all training samples. Every worker calls this, and gets the same result."""
+        """Solve on all training samples. Every worker calls this, and gets the same result."""
         feed = Feed(shards, worker.reducer, worker.device, 0, worker.loader)
         return self.solved_from(self.sketches(feed, shards.layout.training))
 
@@ -102,12 +102,12 @@ class ClosedForm:
 
 
 def is_solved_exactly(cohort: Cohort) -> bool:
-    """Then the cohort's sample holds all of its training rows."""
+    """Say whether the cohort is small enough. Its sample then holds all its training rows."""
     return cohort.layout.n_training <= constants.MOST_SOLVED_EXACTLY
 
 
 def select_features(settings: Settings, sample: Rows) -> dict[str, np.ndarray]:
-    """For views with `sparsity`: the columns left by recursive elimination of weak weights."""
+    """Choose the columns of views with `sparsity`, by recursive elimination of weak weights."""
     sparsity, whole = [view.sparsity for view in settings.views.values()], sample.dense_views
     closed_form, kept = ClosedForm.of(settings), [np.arange(view.shape[1]) for view in whole]
     for turn in range(1, _ELIMINATION_ROUNDS + 1):

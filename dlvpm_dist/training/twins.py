@@ -42,7 +42,7 @@ class TwinsFit(NamedTuple):
 
 
 def fit_twins(plan: TwinsPlan, worker: Worker, checkpoint: Checkpoint | None = None) -> TwinsFit:
-    """Every worker calls this, and gets the same result."""
+    """Train a backbone by Twins. Every worker calls this, and gets the same result."""
     feed, epochs, network = plan.feed, plan.settings.epochs, plan.network(worker)
     loop = Loop(network, Schedule(epochs, plan.settings.learning_rate), worker.reducer, feed.seed)
     state, history = (checkpoint.load() if checkpoint else None) or ({}, [])

@@ -4,6 +4,7 @@ The batch, each patient's tile and its distortions follow from the seed and the 
 the network is the same on any number of workers, and after any restart.
 """
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
@@ -12,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from dlvpm_dist import streams
 from dlvpm_dist.maths.reducer import Reducer
 from dlvpm_dist.models.twins.network import TilePairs
 from dlvpm_dist.slides.augment import augment_pairs, augment_pairs_on_device
@@ -35,14 +37,14 @@ class TileFeed:
         self.slides = [patients[name] for name in sorted(patients)]
         self.magnification, self.seed = magnification, seed
         self.n_tiles = [sum(r.n_tiles(magnification) for r in own) for own in self.slides]
-        self.steps = -(-len(patients) // batch_size)
+        self.steps = math.ceil(len(patients) / batch_size)
         """In an epoch, which takes one tile from each patient, in nearly equal batches."""
         self.smallest_batch = len(patients) // self.steps
 
     def batches(
         self, epochs: range, reducer: Reducer, device: torch.device, stream: TableStream
     ) -> Iterator[TilePairs]:
-        """One stream serves many epochs, so that reading stays ahead across their ends."""
+        """Yield the epochs' batches from one stream, so that reading stays ahead throughout."""
         shares = (share for epoch in epochs for share in self._shares(epoch, reducer))
         while ahead := list(islice(shares, _STEPS_IN_STREAM)):
             wanted = [
@@ -57,14 +59,15 @@ class TileFeed:
                 yield self._pairs(images, share, device)
 
     def _shares(self, epoch: int, reducer: Reducer) -> Iterator[_Share]:
-        random = np.random.default_rng([self.seed, 7, self.magnification, epoch])
+        random = np.random.default_rng([self.seed, streams.TILE_BATCHES, self.magnification, epoch])
         tiles = random.integers(self.n_tiles)
         for batch in np.array_split(random.permutation(len(tiles)), self.steps):
             rows = np.arange(reducer.rank, len(batch), reducer.world_size)
             yield _Share(epoch, len(batch), rows, batch[rows], tiles[batch[rows]])
 
     def _pairs(self, images: list[bytes], share: _Share, device: torch.device) -> TilePairs:
-        seeds = [(self.seed, 8, self.magnification, share.epoch, p) for p in share.patients]
+        stream = self.seed, streams.DISTORTIONS, self.magnification, share.epoch
+        seeds = [(*stream, patient) for patient in share.patients]
         if device.type == "cpu":
             views = torch.from_numpy(augment_pairs(images, seeds))
         else:

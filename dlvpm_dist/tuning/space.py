@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from dlvpm_dist import streams
 from dlvpm_dist.config.job import BaseJob
 from dlvpm_dist.config.loading import validated
 from dlvpm_dist.config.tune import Range, Tune
@@ -22,7 +23,7 @@ def trial_settings(tune: Tune, seed: int) -> dict[str, dict[str, Any]]:
         lists = [values for values in tune.space.values() if isinstance(values, list)]
         points = list(product(*lists))
     else:
-        random = np.random.default_rng([seed, 7])
+        random = np.random.default_rng([seed, streams.TRIALS])
         points = [tuple(_draw(v, random) for v in tune.space.values()) for _ in range(tune.trials)]
     digits = max(2, len(str(len(points))))
     return {

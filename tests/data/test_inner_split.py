@@ -5,7 +5,7 @@ import pytest
 from dlvpm_dist.config.loading import validated
 from dlvpm_dist.data.splits import divide
 from dlvpm_dist.pipeline.job import Job
-from dlvpm_dist.pipeline.prepare import prepare_division
+from dlvpm_dist.pipeline.prepare import prepare_partition
 from tests.cohorts import factor_views, raw_cohort
 
 CLINICAL = {"site": np.arange(500) // 25, "subtype": np.where(np.arange(500) % 10, "usual", "rare")}
@@ -15,7 +15,7 @@ def cohort_of(views, each_view=None, **keys):
     own = {name: {"path": "unused", **(each_view or {})} for name in views}
     job = validated(Job, {"views": own, "clinical": "unused", "model": {"n_dlvs": 2}, **keys})
     raw = raw_cohort(views, CLINICAL)
-    return prepare_division(raw, divide(raw, job.cohort, job.split, job.seed), job)
+    return prepare_partition(raw, divide(raw, job.cohort, job.split, job.seed), job)
 
 
 def column(cohort, name, rows):

@@ -18,12 +18,12 @@ def cohort(sites, **columns):
 @given(st.lists(st.integers(2, 30), min_size=3, max_size=8), st.sampled_from(["by", "stratify"]))
 def test_nobody_is_lost_and_levels_stay_whole_or_in_proportion(sizes, way):
     raw, split = cohort(np.repeat(np.arange(len(sizes)), sizes)), Split(**{way: "site"})
-    site, division = raw.clinical["site"], divide(raw, Selection(), split, seed=1)
-    assert sorted(division.training + division.test) == list(site.index)
-    share = site.index.isin(division.test).astype(int)
+    site, partition = raw.clinical["site"], divide(raw, Selection(), split, seed=1)
+    assert sorted(partition.training + partition.test) == list(site.index)
+    share = site.index.isin(partition.test).astype(int)
     held_out = np.bincount(site.astype(int), share)
     if way == "by":
-        assert division.test and all(
+        assert partition.test and all(
             n in (0, size) for n, size in zip(held_out, sizes, strict=True)
         )
     else:
@@ -42,8 +42,8 @@ def test_filters_and_small_sites_drop_patients_and_say_so():
     filters = {"purity": {"max": 0.85}, "sex": "female"}
     selection = Selection(filters=filters, min_patients={"site": 3})
     # Site b has three patients left, but one is a test patient and so has no say.
-    division = divide(raw, selection, Split(test_ids="ids"), 0, ["p00001", "p00006"])
-    assert (division.training, division.test) == ([f"p0000{i}" for i in (2, 3, 4, 5)], ["p00001"])
-    assert [note.split()[1] for note in division.notes] == ["1", "1", "3"]
+    partition = divide(raw, selection, Split(test_ids="ids"), 0, ["p00001", "p00006"])
+    assert (partition.training, partition.test) == ([f"p0000{i}" for i in (2, 3, 4, 5)], ["p00001"])
+    assert [note.split()[1] for note in partition.notes] == ["1", "1", "3"]
     with pytest.raises(UserError, match=r"No sample is left.*MALE"):
         divide(raw, Selection(filters={"sex": "woman"}), Split(), 0)

@@ -7,7 +7,7 @@ from torch import nn
 
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.models import backbone as module
-from dlvpm_dist.models.backbone import Backbone, Embedder, bears_half, fold_batch_norms
+from dlvpm_dist.models.backbone import Backbone, Embedder, fold_batch_norms, is_stable_in_float16
 
 TILES = np.random.default_rng(0).integers(0, 256, (7, 64, 64, 3), np.uint8)
 
@@ -78,8 +78,8 @@ def test_half_precision_is_refused_where_it_would_drown_the_differences():
     backbone = untrained("test_resnet")
     varied = TILES // 4 + np.arange(0, 175, 25, dtype=np.uint8)[:, None, None, None]
     alike = TILES[:1] // 2 + (TILES > 250)
-    assert bears_half(backbone, varied, "cpu")
-    assert not bears_half(backbone, alike, "cpu")
+    assert is_stable_in_float16(backbone, varied, "cpu")
+    assert not is_stable_in_float16(backbone, alike, "cpu")
 
 
 def test_weights_from_a_file(tmp_path):

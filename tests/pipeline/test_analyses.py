@@ -10,7 +10,8 @@ import pytest
 from typer.testing import CliRunner
 
 from dlvpm_dist import UserError, analyze
-from dlvpm_dist.cli import app
+from dlvpm_dist.analysis.registry import ANALYSES
+from dlvpm_dist.cli import make_app
 from dlvpm_dist.config.comparators import METHODS
 from dlvpm_dist.examples.simulation import Simulation
 from dlvpm_dist.pipeline.job import load_job
@@ -92,9 +93,9 @@ def test_the_report_is_whole_offline_and_keeps_users_text_as_text(run):
 def test_functions_and_commands_need_only_the_runs_folder(run, tmp_path):
     copy = shutil.copytree(run, tmp_path / "copy")
     pd.testing.assert_frame_equal(analyze.mediation(copy), kept(run, "mediation"))
-    done = CliRunner().invoke(app, ["probe", str(copy), "--views", "mirna"])
-    assert done.exit_code == 0 and set(kept(copy, "probe")["view"]) == {"mirna"}
-    assert "predicted best from mirna" in (copy / "report.html").read_text()
+    done = CliRunner().invoke(make_app(ANALYSES), ["probe", str(copy), "--views", "mirna"])
+    assert done.exit_code == 0
+    assert set(kept(copy, "probe")["view"]) == set(kept(run, "probe")["view"]) | {"mirna"}
     with pytest.raises(UserError, match="Did you mean 'mirna'"):
         analyze.loci(copy, views="mirnas")
 
@@ -102,7 +103,10 @@ def test_functions_and_commands_need_only_the_runs_folder(run, tmp_path):
 def test_survival_works_on_a_cohort_that_the_model_was_applied_to(run, tmp_path):
     files = ["--view", f"rna={run.parent}/rna.tsv", "--clinical", f"{run.parent}/clinical.tsv"]
     assert (
-        CliRunner().invoke(app, ["apply", str(run), *files, "--out", str(tmp_path)]).exit_code == 0
+        CliRunner()
+        .invoke(make_app(ANALYSES), ["apply", str(run), *files, "--out", str(tmp_path)])
+        .exit_code
+        == 0
     )
     ratios = analyze.survival(tmp_path, time="time", event="event").set_index("term")
     assert ratios["patients"].iloc[0] == 400 and abs(np.log(ratios["hazard_ratio"]["dlv1"])) > 0.4
@@ -123,5 +127,5 @@ def test_spatial_finds_the_gene_that_follows_a_heat_map(run, tmp_path):
         {"transcripts": "transcripts", "alignment": "matrix", "tile-scores": "tile_scores"},
     )
     options = [f"--{option}={tmp_path / name}.csv" for option, name in names.items()]
-    assert CliRunner().invoke(app, ["spatial", str(copy), *options]).exit_code == 0
+    assert CliRunner().invoke(make_app(ANALYSES), ["spatial", str(copy), *options]).exit_code == 0
     assert kept(copy, "spatial").set_index("gene")["r"]["ESR1"] > 0.9

@@ -31,7 +31,11 @@ def test_a_damaged_model_scores_no_one(here, file):
     "name", ["model", "cohort/shards", "scores.parquet", "analyses/loci", "summary", "report.html"]
 )
 def test_a_rerun_rebuilds_what_is_missing(here, name):
-    before, scores, path = contents(here / "run"), pd.read_parquet("run/scores.parquet"), here / "run" / name
+    before, scores, path = (
+        contents(here / "run"),
+        pd.read_parquet("run/scores.parquet"),
+        here / "run" / name,
+    )
     shutil.rmtree(path) if path.is_dir() else path.unlink()
     assert ("already trained" in command(*RUN).text) == (name not in ("model", "scores.parquet"))
     assert contents(here / "run").keys() == before.keys()

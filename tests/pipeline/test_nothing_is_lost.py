@@ -42,7 +42,9 @@ def test_compare_on_workers_keeps_a_scratch_folder(here, ray_cluster):
     assert mine.items() <= contents(here / "run").items()
 
 
-@pytest.mark.parametrize("arguments", [("report", "run", "--color-by", "age"), (*RUN, "--overwrite")])
+@pytest.mark.parametrize(
+    "arguments", [("report", "run", "--color-by", "age"), (*RUN, "--overwrite")]
+)
 def test_files_among_a_runs_own_are_kept(here, arguments):
     mine = put(here / "run", USERS_FILES)
     command(*arguments)
@@ -88,7 +90,9 @@ def test_an_overwrite_that_stops_before_training_leaves_the_run_as_it_was(here):
     assert contents(here / "run") == before
 
 
-@pytest.mark.parametrize("name", ["report.html", "analyses/loci/loci.csv", "summary", "metrics.json"])
+@pytest.mark.parametrize(
+    "name", ["report.html", "analyses/loci/loci.csv", "summary", "metrics.json"]
+)
 def test_a_name_that_is_taken_is_refused_before_any_work(here, name):
     mine = put(here / "other", [name])
     assert name in command(*RUN[:-1], "other", status=2).text
@@ -141,7 +145,9 @@ def assert_model_gives_stored_scores():
     assert (ours - stored.filter(like="dlv")).abs().max(axis=None, skipna=False) < 1e-4
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(s, marks=pytest.mark.slow) for s in range(2, 20))])
+@pytest.mark.parametrize(
+    "seed", [0, 1, *(pytest.param(s, marks=pytest.mark.slow) for s in range(2, 20))]
+)
 def test_random_commands_with_random_interruptions_lose_nothing(here, seed):
     draw, mine, outcomes = random.Random(seed), put(here / "run", USERS_FILES), set()
     for _ in range(16):

@@ -6,7 +6,6 @@ import sys
 from unittest.mock import patch
 
 import pandas as pd
-import pytest
 
 from dlvpm_dist import analyze
 from tests.commands import command, contents, settings

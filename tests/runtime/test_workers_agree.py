@@ -64,7 +64,7 @@ def step_plan(objective, orthogonalization, noise):
 
 def share_of(batch, rank, workers):
     """Uneven shares. The last worker has no row of the third view; the middle of three, no row."""
-    lacks_view = ~batch.present[:, 2] & (batch.places % 3 > 0)
+    lacks_view = ~batch.present[:, 2] & (batch.indices % 3 > 0)
     owner = torch.where(lacks_view, workers - 1, 0)
     return own_rows(batch, owner == rank)
 
@@ -81,7 +81,7 @@ def three_steps(plan, worker):
         rows = rows._replace(views=[view.double() for view in rows.views])
         batch = share_of(rows, worker.reducer.rank, worker.reducer.world_size)
         if step == 1 and worker.reducer.world_size == 3:
-            owner = rows.places % 7 % 3
+            owner = rows.indices % 7 % 3
             batch = own_rows(rows, owner == worker.reducer.rank)
         measured[f"loss {step}"] = loss = loop.module(batch, step)
         loss.backward()
@@ -96,7 +96,7 @@ def all_reduces_in_a_step(plan, worker):
     rank, size = worker.reducer.rank, worker.reducer.world_size
     dist.all_reduce = lambda tensor: calls.append(real(tensor))
     try:
-        model(own_rows(rows, rows.places % size == rank), 0).backward()
+        model(own_rows(rows, rows.indices % size == rank), 0).backward()
     finally:
         dist.all_reduce = real
     return len(calls)

@@ -8,8 +8,8 @@ from dlvpm_dist.pipeline.job import load_job
 from dlvpm_dist.pipeline.run import run_job
 from dlvpm_dist.tracking.names import flat_parameters
 from dlvpm_dist.tracking.store import embedded_store
-from tests.processes import dlvpm, environment, free_port
 from tests.commands import command, settings
+from tests.processes import dlvpm, environment, free_port
 
 
 def run(folder):

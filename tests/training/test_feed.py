@@ -24,7 +24,7 @@ def feeds(cohort, workers):
 def global_batches(cohort, workers, epoch):
     shares = [feed.batches(cohort.layout.training, 25, epoch) for feed in feeds(cohort, workers)]
     return [
-        sorted(torch.cat([b.places for b in step]).tolist()) for step in zip(*shares, strict=True)
+        sorted(torch.cat([b.indices for b in step]).tolist()) for step in zip(*shares, strict=True)
     ]
 
 
@@ -41,10 +41,10 @@ def test_chunks_give_each_patient_once_with_their_own_values(cohort):
     chunks = [
         chunk for feed in feeds(cohort, 3) for _, chunk in feed.chunks(cohort.layout.validation)
     ]
-    places = torch.cat([chunk.places for chunk in chunks])
-    assert sorted(places.tolist()) == list(cohort.layout.validation)
+    indices = torch.cat([chunk.indices for chunk in chunks])
+    assert sorted(indices.tolist()) == list(cohort.layout.validation)
     np.testing.assert_array_equal(
-        torch.cat([chunk.views[1] for chunk in chunks]), rows.views[1][places]
+        torch.cat([chunk.views[1] for chunk in chunks]), rows.views[1][indices]
     )
 
 

@@ -87,7 +87,7 @@ def test_samples_with_a_blank_site_are_scored_but_neither_train_nor_test():
     clinical = {"site": np.where(blank, None, np.array([*"ABCDEF"])[site])}
     fitted = Fitted(site_views(random, site), clinical, N_TEST, confounds=["site"])
     assert np.abs(fitted.test.correlations).max() < 0.1
-    unadjusted = np.array(fitted.cohort.patients)[fitted.cohort.layout.splits() == "unadjusted"]
+    unadjusted = fitted.cohort.patients[fitted.cohort.layout.n_adjusted :]
     assert [int(name[1:]) for name in unadjusted] == np.flatnonzero(blank).tolist()
     assert np.isfinite(fitted.result.scores).all()
 

@@ -206,7 +206,7 @@ def test_a_fit_is_repeatable_and_leaves_the_global_generator_alone():
             },
             "fewer than 5 independent outputs|diverged",
         ),
-        ({"model": {"encoder": "no_such.module:net"}}, "cannot import the encoder"),
+        ({"model": {"encoder": "no_such.module:net"}}, "Cannot import the encoder"),
         ({"train": {"patience": 3}}, "needs 20 validation samples"),
         ({"train": {"learning_rate": 1e30, "epochs": 5}}, "diverged"),
     ],

@@ -56,7 +56,7 @@ def test_an_interrupted_fit_resumes_exactly(patients, tmp_path):
             raise KeyboardInterrupt
 
     plan, epochs = twins_plan(patients, 10, outputs=32), []
-    checkpoint = partial(Checkpoint, str(tmp_path / "state.safetensors"), "key", 0)
+    checkpoint = partial(Checkpoint, str(tmp_path / "state.safetensors"), 0)
     with pytest.raises(KeyboardInterrupt):
         fit_twins(plan, Worker(CPU, emit=stop_after_two), checkpoint())
     before = checkpoint().load()[1]

@@ -1,1 +1,1 @@
-"""Deep comparators. A new one is a file here, and a line in `config.analyses.METHODS`."""
+"""Deep comparators. A new one is a file here, and a line in `config.comparators`."""

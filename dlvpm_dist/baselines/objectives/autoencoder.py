@@ -25,11 +25,11 @@ class Autoencoder(Comparator):
         )
 
     def forward(self, batch: Batch, step: int) -> Tensor:
-        self.noises.start_step(windows_for(batch.places, self.seed, step))
+        self.noises.start_step(windows_for(batch.indices, self.seed, step))
         views, present = self.cleared(batch), batch.presence.float()
         counts = present.sum(1, keepdim=True).clamp(min=1)
         # Each sample's views take turns at standing alone.
-        alone = present * (present.cumsum(1) == (batch.places[:, None] + step) % counts + 1)
+        alone = present * (present.cumsum(1) == (batch.indices[:, None] + step) % counts + 1)
         codes = torch.einsum(
             "krv,vrd->krd", torch.stack([present / counts, alone]), self.embed(views)
         )

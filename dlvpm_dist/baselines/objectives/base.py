@@ -42,7 +42,7 @@ class Comparator(Objective):
         self.noises = RowNoises(self.encoders, seed)
 
     def forward(self, batch: Batch, step: int) -> Tensor:
-        self.noises.start_step(windows_for(batch.places, self.seed, step))
+        self.noises.start_step(windows_for(batch.indices, self.seed, step))
         outputs = torch.cat([self.embed(self.cleared(batch)), batch.presence.T[..., None]], dim=2)
         rows = batch.gathered(outputs.transpose(0, 1).flatten(1), self.reducer)
         rows = rows.unflatten(1, (len(outputs), -1))

@@ -30,7 +30,7 @@ def can_start_at_closed_form(name: str) -> bool:
 def build_encoder(
     settings: EncoderSettings, n_features: int, n_dlvs: int, module: nn.Module | None, version: int
 ) -> Encoder:
-    """`module` is the user's own, for a view that has one."""
+    """Build a view's encoder, around the user's own `module` if it has one."""
     noise = settings.model_dump(include={"dropout", "input_noise"}, exclude_none=True)
     if module is not None:
         return CustomEncoder(n_features, n_dlvs, module, **noise)

@@ -25,7 +25,7 @@ class Encoder(nn.Module):
     weight_decay: float = 0
 
     def inputs(self, features: View, confounds: Tensor | None) -> View:
-        """What `forward` takes. Training never changes it, so it is worked out only once."""
+        """Work out what `forward` takes. Training never changes it, so this is done only once."""
         return features
 
     def adopt(self, pretrained: Mapping[str, np.ndarray]) -> None:

@@ -37,7 +37,7 @@ class CustomEncoder(Encoder):
         return self.projection(self.dropout(encode(self.noise(features))))
 
     def _of_no_rows(self, features: Tensor) -> Tensor:
-        """Many modules cannot reshape an empty batch, yet this worker must join in the step."""
+        """Let a worker with no rows join in, though many modules cannot reshape an empty batch."""
         if self.training and any(hasattr(layer, "reducer") for layer in self.module.modules()):
             return self.module(features)
         return self.module(features.new_zeros(2, features.shape[1]))[:0]

@@ -17,8 +17,8 @@ from dlvpm_dist.models.view_products import View, projected
 
 
 class DefaultEncoder(StartableEncoder):
-    """The network is a linear map that begins at the closed form, plus two hidden layers that
-    begin at zero. The sketch is fixed, so a step costs the same whatever the width of the view.
+    """Reads a fixed sketch, so that a step costs the same at any width. The network is a linear map
+    that begins at the closed form, plus two hidden layers that begin at zero.
 
     Until it is given a sketch, the encoder is its closed form alone, and stores no more.
     """
@@ -115,8 +115,8 @@ class DefaultEncoder(StartableEncoder):
         self.weight_decay = min(decay, constants.MOST_DECAY)
 
     def inputs(self, features: View, confounds: Tensor | None) -> Tensor:
-        """The closed form's scores and the sketch. Clearing the sketch of the confounds keeps
-        the network from finding, in their effects, what the head's regression would miss."""
+        """Project a view on the closed form and the sketch, cleared of the confounds. Otherwise the
+        network would find, in their effects, what the head's regression misses."""
         values = projected(features, self.mean, self.directions)
         if confounds is None or not self.has_network:
             return values
@@ -131,7 +131,7 @@ class DefaultEncoder(StartableEncoder):
         return start + self.linear(sketch) + self.last(self.hidden(sketch * self.visible))
 
     def unmixed(self, inputs: Tensor) -> Tensor:
-        """[rows, 2 dlvs]: the closed form's outputs, then the network's."""
+        """Give the closed form's outputs and then the network's, as [rows, 2 dlvs]."""
         return torch.cat([inputs[:, : self.n_dlvs], self.network(inputs)], dim=1)
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -141,7 +141,7 @@ class DefaultEncoder(StartableEncoder):
 
 
 def _take_stored_shapes(encoder: nn.Module, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
-    """These buffers grow when the encoder is given a sketch."""
+    """Resize, before loading, the buffers that grow when the encoder is given a sketch."""
     for name in ("directions", "confound_mean", "effects"):
         if prefix + name in state:
             setattr(encoder, name, getattr(encoder, name).new_empty(state[prefix + name].shape))

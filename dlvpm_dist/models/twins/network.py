@@ -25,7 +25,7 @@ class TilePairs(NamedTuple):
     """A worker's share of a global batch."""
 
     views: Tensor  # uint8 [2, tiles, height, width, 3]
-    rows: Tensor  # [tiles]: their places in the global batch
+    rows: Tensor  # [tiles]: their indices in the global batch
     size: int
     """The number of tiles in the global batch."""
 
@@ -63,16 +63,16 @@ class TwinNetwork(Objective):
         return self.loss(*self.embeddings(batch, step).double())
 
     def embeddings(self, batch: TilePairs, step: int) -> Tensor:
-        """[2, tiles, outputs] of the global batch, the same on every worker."""
-        places = torch.cat([batch.rows, batch.rows + batch.size])
-        self.noises.start_step(windows_for(places, self.seed, step))
+        """Embed the global batch, as [2, tiles, outputs] on every worker."""
+        indices = torch.cat([batch.rows, batch.rows + batch.size])
+        self.noises.start_step(windows_for(indices, self.seed, step))
         own = self.projector(self.representation(self._features(batch.views.flatten(0, 1))))
-        spread = own.new_zeros(2 * batch.size, own.shape[1]).index_copy(0, places, own)
+        spread = own.new_zeros(2 * batch.size, own.shape[1]).index_copy(0, indices, own)
         return self.reducer.sum(spread).unflatten(0, (2, batch.size))
 
     def _features(self, images: Tensor) -> Tensor:
-        """A large share goes in parts, each run again in the backward pass, so that memory does
-        not grow with the batch. BatchNorm is frozen, so the result is the same."""
+        """Run the backbone in checkpointed parts, so that memory does not grow with the batch.
+        BatchNorm is frozen, so the result is the same."""
         if not len(images):
             return self.representation.weight.new_zeros(0, self.backbone.n_features)
         height, width = self.backbone.input_size or images.shape[1:3]

@@ -7,7 +7,7 @@ from dlvpm_dist.models.twins.columns import disagreement, is_wide, ridged_gram, 
 
 
 def whiten(embedding: Tensor) -> Tensor:
-    """`Y (Y'Y)^-1/2`, which equals `(YY')^-1/2 Y`: the smaller of the two matrices is used."""
+    """Whiten by `Y (Y'Y)^-1/2`, or by the equal `(YY')^-1/2 Y` where that is smaller."""
     y = standardized(embedding)
     return zca(ridged_gram(y.T, len(y))) @ y if is_wide(y) else y @ zca(ridged_gram(y, len(y)))
 

@@ -9,12 +9,12 @@ from dlvpm_dist import formats, storage
 from dlvpm_dist.config.histology import FEWEST_IN_TWINS_BATCH
 from dlvpm_dist.config.job import BaseJob
 from dlvpm_dist.data.matrix import RawCohort
-from dlvpm_dist.data.splits import Division
+from dlvpm_dist.data.splits import Partition
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.pipeline.check import check_job
 from dlvpm_dist.pipeline.histology.tile import Slides
 from dlvpm_dist.pipeline.job import Job
-from dlvpm_dist.pipeline.prepare import divide_cohort, is_small, prepare_division
+from dlvpm_dist.pipeline.prepare import divide_cohort, is_small, prepare_partition
 from dlvpm_dist.readers import read_cohort
 from dlvpm_dist.readers.ids.identifiers import respell
 from dlvpm_dist.runs.folder import Draft, RunFolder
@@ -27,23 +27,23 @@ TrainingTiles = dict[str, dict[int, Patients]]
 def rehearse(job: Job, folder: RunFolder, last_stage: str | None) -> None:
     """Prepare and check the cohort with stand-in features, before hours are spent on slides."""
     if len(job.views) > 1 and is_small(raw := _with_stand_ins(job, _patients(job, {})), job):
-        check_job(job, prepare_division(raw, divide_cohort(raw, job), job), folder, last_stage)
+        check_job(job, prepare_partition(raw, divide_cohort(raw, job), job), folder, last_stage)
 
 
 def split(
     job: BaseJob, slides: Slides, folder: RunFolder, key: str
-) -> tuple[Division | None, TrainingTiles]:
+) -> tuple[Partition | None, TrainingTiles]:
     if not slides:
         return None, {}
     patients = _patients(job, slides)
 
     def build(draft: Draft) -> None:
-        division = divide_cohort(raw := _with_stand_ins(job, patients), job)
-        training, training_slides = set(division.training), {}
+        partition = divide_cohort(raw := _with_stand_ins(job, patients), job)
+        training, training_slides = set(partition.training), {}
         for name, ids in patients.items():
             spelt = zip(ids, respell(ids, raw.views[name].samples), strict=True)
             training_slides[name] = [own for own, common in spelt if common in training]
-        content = {"division": asdict(division), "training_slides": training_slides}
+        content = {"division": asdict(partition), "training_slides": training_slides}
         formats.write_manifest(draft.location(), "split", content)
 
     folder.ensure("split", (key, patients), build)
@@ -61,7 +61,7 @@ def split(
                 f"View '{name}' has tiles for only {max(map(len, found.values()))} training "
                 f"patients. {remedy if view.twins else 'Check the split and the filters'}."
             )
-    return Division(**stored["division"]), tiles
+    return Partition(**stored["division"]), tiles
 
 
 def _patients(job: BaseJob, slides: Slides) -> dict[str, list[str]]:

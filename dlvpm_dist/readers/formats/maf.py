@@ -132,8 +132,10 @@ def read(source: Source) -> Draft:
     if genes.empty:
         raise UserError(f"{source.location} lists no mutated gene, so the view is empty.")
     hits = calls[calls["counts"] & calls["gene"].isin(genes)].drop_duplicates()
-    places = samples.get_indexer(hits["sample"]), genes.get_indexer(hits["gene"])
-    values = sparse.csr_matrix((np.ones(len(hits), np.float32), places), (len(samples), len(genes)))
+    indices = samples.get_indexer(hits["sample"]), genes.get_indexer(hits["gene"])
+    values = sparse.csr_matrix(
+        (np.ones(len(hits), np.float32), indices), (len(samples), len(genes))
+    )
     notes = [
         f"Read as mutation calls: {calls['counts'].sum():,} of {len(calls):,} are somatic and "
         "non-silent, and make their gene 1.",

@@ -31,8 +31,6 @@ _PATIENTS_AT_ONCE = 32
 
 
 class Attributions(Analysis):
-    """Share out each sample's DLVs among the features, by integrated gradients."""
-
     loads_model = True
     subject = ("view",)
 
@@ -155,7 +153,7 @@ def _converged(score: Scorer, start: "Tensor", end: "Tensor", name: str) -> "Ten
 
 
 def _mean_gradient(score: Scorer, start: "Tensor", end: "Tensor", steps: int) -> "Tensor":
-    """[dlvs, features], by Gauss-Legendre quadrature along the straight path."""
+    """Average gradients [dlvs, features] along the straight path, by Gauss-Legendre quadrature."""
     import torch
 
     nodes, weights = (torch.tensor(part).float() for part in scipy.special.roots_legendre(steps))
