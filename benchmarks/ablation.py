@@ -1,12 +1,11 @@
-"""What each of the method's tuned constants is worth, in validation samples alone.
+"""What each of the method's tuned constants is worth, in validation samples or simulations.
 
-python benchmarks/ablation.py [network] [sketch] [closed_form] [refining]
+python benchmarks/ablation.py [network] [sketch] [closed_form] [tiny] [refining]
 
 Each line gives the bits with one constant switched off or moved, less those of the defaults.
 The changes in FOSCTTM and in the score are in brackets.
 """
 
-from contextlib import ExitStack
 from functools import cache
 from unittest import mock
 
@@ -16,7 +15,7 @@ import torch
 from large_cohorts import cortex, pancan, pbmc
 from measuring import run_parts
 
-from dlvpm_dist import constants
+from dlvpm_dist import DLVPM, constants
 from dlvpm_dist.config.job import FitSettings
 from dlvpm_dist.data.splits import Partition
 from dlvpm_dist.examples.simulation import Simulation
@@ -68,10 +67,12 @@ def simulated():
     return Simulation(1000, site_effect=0).tables(), [], "rank_normal"
 
 
+def changed(changes):
+    return mock.patch.dict(vars(constants), changes)
+
+
 def bits(fits, changes):
-    with ExitStack() as stack:
-        for name, value in changes.items():
-            stack.enter_context(mock.patch.object(constants, name, value))
+    with changed(changes):
         plans = (plan_fit(settings, cohort, in_trial=True) for settings, cohort in fits())
         choices = [select(plan, Worker(torch.device("cpu"))) for plan in plans]
     return [
@@ -142,6 +143,21 @@ def closed_form():
     )
 
 
+def tiny():
+    """Such cohorts have too few validation samples to judge by, so fresh ones are simulated."""
+
+    def fresh_bits(size, seed, changes):
+        views = Simulation(size + 600, site_effect=0, seed=seed).tables()
+        training, test = ({v: x[part] for v, x in views.items()} for part in np.s_[:size, size:])
+        with changed(changes):
+            return DLVPM(3, epochs=0).fit(training).bits(test, check_scale=False)
+
+    for name in ("SHARE_OF_OWN_FIT", "SAMPLES_FOR_FEATURE_WEIGHTS"):
+        for size in (60, 120, 200):
+            gains = [fresh_bits(size, s, {name: 0}) - fresh_bits(size, s, {}) for s in range(5)]
+            print(f"{name} = 0, {size} samples: {np.mean(gains):+.2f}")
+
+
 def refining():
     ablate(
         {"lung": small(accuracy.lung, epochs=None), "breast": small(accuracy.breast, epochs=None)},
@@ -153,4 +169,4 @@ def refining():
 
 
 if __name__ == "__main__":
-    run_parts(network, sketch, closed_form, refining)
+    run_parts(network, sketch, closed_form, tiny, refining)

@@ -72,10 +72,6 @@ class SlideRecord:
     def n_tiles(self, magnification: int) -> int:
         return sum(shard.n_tiles for shard in self.shards if shard.magnification == magnification)
 
-    def shard_locations(self, magnification: int) -> list[str]:
-        files = [shard.file for shard in self.shards if shard.magnification == magnification]
-        return [storage.join(self.folder, file) for file in files]
-
     def as_json(self) -> dict[str, Any]:
         content = {"version": FORMAT_VERSION, **asdict(self)}
         del content["folder"]

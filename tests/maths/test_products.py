@@ -4,7 +4,7 @@ import torch
 from dlvpm_dist.maths.products import linear
 
 
-@pytest.mark.parametrize("rows", [0, 3, 130])
+@pytest.mark.parametrize("rows", [0, 3, 260])
 @pytest.mark.parametrize(
     "layout", [torch.clone, lambda x: x.T.contiguous().T, lambda x: x.repeat(1, 2)[:, ::2]]
 )
@@ -19,4 +19,6 @@ def test_it_equals_torchs_linear_in_value_and_gradient(rows, layout, monkeypatch
     for function in (linear, torch.nn.functional.linear):
         outputs = function(*tensors)
         results.append([outputs, *torch.autograd.grad((outputs / 20).sin().sum(), tensors)])
+    is_onednn = results[0][0].grad_fn.name() == "_LinearBackward"
+    assert is_onednn == (rows == 260 and torch.backends.mkldnn.is_available())
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)

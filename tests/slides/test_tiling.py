@@ -97,7 +97,7 @@ def test_a_corrupt_slide_is_recorded_and_leaves_no_tiles(slide_file, tile, damag
 def test_a_rerun_does_only_what_is_missing_or_stale(slide_file, tile, tmp_path):
     source, out = SlideSource("P1", str(slide_file)), str(tmp_path / "tiles")
     first = tile(slide_file)
-    shard = Path(first.shard_locations(20)[0])
+    shard = Path(first.folder, next(s.file for s in first.shards if s.magnification == 20))
     written = shard.stat().st_mtime_ns
     assert tile(slide_file) == first == SlideRecord.load(first.folder)
     assert shard.stat().st_mtime_ns == written

@@ -10,7 +10,7 @@ from dlvpm_dist.training.loop import Schedule
 
 def test_it_equals_torchs_adam_on_a_loss_with_the_penalties_written_out():
     torch.manual_seed(0)
-    ours, inputs = nn.Linear(400, 400).double(), torch.randn(20, 400).double()
+    ours, inputs = nn.Linear(400, 3000).double(), torch.randn(20, 400).double()
     theirs = copy.deepcopy(ours)
     optimizer = Adam([ParameterGroup([ours.weight], 0.01, 0.02), ParameterGroup([ours.bias])])
     reference = torch.optim.Adam(theirs.parameters(), lr=0.01)
