@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from dlvpm_dist.analysis.attributions import integrated_gradients, top_attributions
+from dlvpm_dist.analysis.attribution import integrated_gradients, top_attributions
 from dlvpm_dist.errors import UserError
 
 INPUTS = pd.DataFrame(np.random.default_rng(0).normal(size=(6, 4)), columns=list("wxyz"))
