@@ -12,7 +12,7 @@ VERSIONS = {
     "cohort": 2,
     "run": 2,
     "apply": 1,
-    "analysis": 1,
+    "analysis": 2,
     "split": 1,
     "twins": 1,
     "embedder": 1,
@@ -33,13 +33,17 @@ def _model_from_1(model: Manifest) -> Manifest:
 
 
 def _cohort_from_1(cohort: Manifest) -> Manifest:
-    """No view was sparse, and no sample was set aside."""
+    """No view was sparse, and no sample was set aside or grouped."""
     layout = cohort["layout"]
     added = {"n_adjusted": layout["n_patients"], "sparse": [False] * len(layout["widths"])}
-    return cohort | {"layout": layout | added}
+    return cohort | {"layout": layout | added, "families": {}}
 
 
-_MIGRATIONS: Migrations = {("model", 1): _model_from_1, ("cohort", 1): _cohort_from_1}
+_MIGRATIONS: Migrations = {
+    ("model", 1): _model_from_1,
+    ("cohort", 1): _cohort_from_1,
+    ("analysis", 1): lambda analysis: analysis | {"outdated": True},
+}
 
 
 def manifest_location(folder: str, kind: str) -> str:

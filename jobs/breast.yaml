@@ -19,7 +19,7 @@ cohort: {filters: {gender: female}}
 confounds: [tss]
 split: {test: 0.2, stratify: pam50}
 model: {n_dlvs: 5}
-# The test patients have about 20 events, so survival takes everyone's out-of-fold scores.
+# The analyses then use everyone's out-of-fold scores: the test patients have under 20 events.
 cross_validation: {folds: 5}
 compare: {}
 analyses:
@@ -30,7 +30,6 @@ analyses:
   survival:
     time: PFI.time
     event: PFI
-    patients: out_of_fold
     covariates: [age_at_initial_pathologic_diagnosis]
   association:
     columns: [pam50, histological_type, ajcc_pathologic_tumor_stage, age_at_initial_pathologic_diagnosis]

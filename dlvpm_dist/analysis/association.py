@@ -19,13 +19,19 @@ from dlvpm_dist.analysis.design import (
 )
 from dlvpm_dist.analysis.finished_run import FinishedRun
 from dlvpm_dist.analysis.inference import correlation_p, false_discovery_rates, row_groups
-from dlvpm_dist.analysis.scores import FEWEST_PATIENTS, Scores, shared_patients, view_scores
+from dlvpm_dist.analysis.scores import (
+    FEWEST_PATIENTS,
+    Scores,
+    per_patient,
+    shared_patients,
+    view_scores,
+)
 from dlvpm_dist.config.inputs import TableInput
 from dlvpm_dist.config.section import Listed, Location, Names
 from dlvpm_dist.errors import UserError, suggestion
 from dlvpm_dist.readers import read_table
 from dlvpm_dist.report import charts
-from dlvpm_dist.report.parts import MOST_DLVS_SHOWN, Figure, Part, Section, Table
+from dlvpm_dist.report.parts import Figure, Part, Section, Table, shown_dlvs
 from dlvpm_dist.report.wording import counted, dlv_title, listing, numbers, p_values
 
 COLUMNS = ["view", "dlv", "variable", "kind", "patients", "r", "p", "fdr", "note"]
@@ -51,6 +57,9 @@ class Association(Inference):
     method: Literal["pearson", "spearman"] = "pearson"
     """The correlation for numeric columns."""
 
+    def clinical_columns(self) -> list[str]:
+        return [] if self.table else list(self.columns)
+
     def check(self, run: FinishedRun) -> None:
         super().check(run)
         run.views(self.views)
@@ -58,9 +67,11 @@ class Association(Inference):
 
     def tables(self, run: FinishedRun) -> Tables:
         scores, confounds = self.held_out(run), run.confounds(self.confounds)
-        scores = {view: view_scores(scores, view) for view in self.views or scores}
+        if not (dlvs := list(self.chosen_dlvs(run))):
+            return {"association": pd.DataFrame(columns=["table", *COLUMNS])}
+        scores = {view: view_scores(scores, view)[dlvs] for view in self.views or scores}
         pages = {
-            name: associate(scores, table, confounds, self.method)
+            name: associate(scores, table, confounds, self.method, run.patient_of)
             for name, table in self._outside_tables(run).items()
         }
         table = pd.concat(pages, names=["table", None]).reset_index("table")
@@ -78,7 +89,7 @@ class Association(Inference):
                 f"tested go with some DLV{f': {listing(found)}' if len(found) else ''}."
             )
             variables = tested["variable"].unique()[:_VARIABLES_IN_FIGURE]
-            dlvs = sorted(tested["dlv"].unique(), key=lambda dlv: (len(dlv), dlv))[:MOST_DLVS_SHOWN]
+            dlvs = shown_dlvs(tested["dlv"])
             for view, page in tested[tested["variable"].isin(variables)].groupby("view"):
                 r, fdr = (
                     page.pivot(index="variable", columns="dlv", values=values)
@@ -102,9 +113,8 @@ class Association(Inference):
             "Associations",
             " ".join(findings),
             "Each cell is a partial correlation. For a variable with categories it has no sign, "
-            "and "
-            f"grows by chance with their number. A star marks a false discovery rate under {_FDR}, "
-            "over all of a table's tests.",
+            "and grows by chance with their number. A star marks a false discovery rate under "
+            f"{_FDR}, over all of a table's tests.",
             parts,
         )
 
@@ -136,23 +146,31 @@ def associate(
     table: pd.DataFrame,
     confounds: pd.DataFrame | None = None,
     method: Literal["pearson", "spearman"] = "pearson",
+    patient_of: pd.Series | None = None,
 ) -> pd.DataFrame:
     """One row for each view, DLV and column of `table`, over the samples that have a value.
 
     For numbers, `r` is the partial correlation. For categories it is the partial multiple
     correlation, which has no sign, with the F-test's p. `fdr` is over the whole result.
-    A variable that cannot be tested has no p, and its `note` says why.
+    A variable that cannot be tested has no p, and its `note` says why. With `patient_of`, one
+    that never differs within a patient is tested on each patient's mean.
     """
     if method not in ("pearson", "spearman"):
         raise UserError(f"Unknown method '{method}'. Choose pearson or spearman.")
     if table.columns.empty:
         raise UserError("The table has no variables to test.")
-    pages = []
+    pages, is_of_patients = [], np.zeros(table.shape[1], bool)
+    if patient_of is not None and patient_of.reindex(table.index).dropna().duplicated().any():
+        is_of_patients = (table.groupby(patient_of).nunique() <= 1).all().to_numpy()
     for view in scores:
         dlvs = view_scores(scores, view)
         patients = shared_patients({f"the {view} scores": dlvs, "the table": table})
-        tester = _Tester(dlvs.loc[patients], confound_matrix(confounds, patients), method)
-        pages += [page.assign(view=view) for page in tester.pages(table.loc[patients])]
+        for columns, owners in ((~is_of_patients, None), (is_of_patients, patient_of)):
+            own = per_patient(dlvs.loc[patients], owners)
+            tester = _Tester(own, confound_matrix(confounds, own.index), method)
+            pages += [
+                page.assign(view=view) for page in tester.pages(table.loc[own.index, columns])
+            ]
     result = pd.concat(pages, ignore_index=True)
     result["fdr"] = false_discovery_rates(result["p"].to_numpy())
     return result[COLUMNS].sort_values("p", kind="stable", ignore_index=True)

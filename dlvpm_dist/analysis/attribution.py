@@ -1,6 +1,6 @@
 """Integrated gradients (Sundararajan et al. 2017): each feature's share of one sample's DLVs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -12,12 +12,13 @@ from pydantic import PositiveInt
 from dlvpm_dist.analysis.base import Analysis, Tables
 from dlvpm_dist.analysis.finished_run import FinishedRun, patients_of
 from dlvpm_dist.config.section import Names
+from dlvpm_dist.data.score_table import dlv_names
 from dlvpm_dist.data.sparse_view import column_means
 from dlvpm_dist.errors import UserError, some
 from dlvpm_dist.report import charts
 from dlvpm_dist.report.parts import MOST_DLVS_SHOWN, Figure, Section
 from dlvpm_dist.report.svg import shortened
-from dlvpm_dist.report.wording import counted, listing
+from dlvpm_dist.report.wording import counted, dlv_title, listing
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -54,19 +55,20 @@ class Attributions(Analysis):
     def tables(self, run: FinishedRun) -> Tables:
         from dlvpm_dist.inference.bundle import Bundle
 
+        order = ["view", "dlv", "feature", "attribution"]
+        if not (dlvs := list(self.chosen_dlvs(run))):
+            return {"attributions": pd.DataFrame(columns=["sample", *order])}
         bundle, sample = Bundle.load(run.location("model"), run.encoders), run.cohort.sample
         bundle.network.requires_grad_(False)
-        patients = pd.Index(self.samples or patients_of(run.scores("test", self.max_patients)))
+        patients = pd.Index(self.samples or patients_of(run.scores("test", most=self.max_patients)))
         tops, means = [], []
         for view in self.views or run.omics_views:
             number, features = bundle.view_number(view), run.features(view, patients)
             average = column_means(sample.views[number][sample.present[:, number]])
-            total = 0
+            score, total = partial(bundle.network.scores, number), 0
             for start in range(0, len(features), _PATIENTS_AT_ONCE):
                 inputs = features.iloc[start : start + _PATIENTS_AT_ONCE]
-                shares = integrated_gradients(
-                    partial(bundle.network.scores, number), inputs, average
-                )
+                shares = integrated_gradients(score, inputs, average, dlvs)
                 tops.append(top_attributions(shares, self.top).assign(view=view))
                 total += shares.abs().groupby("dlv", sort=False).sum()
             if isinstance(total, pd.DataFrame):
@@ -74,7 +76,6 @@ class Attributions(Analysis):
                 means.append(mean.assign(view=view, patients=len(features)))
         if not tops:
             raise UserError(f"None of those views was measured in {some(patients)}.")
-        order = ["view", "dlv", "feature", "attribution"]
         overall = pd.concat(means, ignore_index=True)[[*order, "patients"]]
         return {
             "attributions": pd.concat(tops, ignore_index=True)[["sample", *order]],
@@ -97,7 +98,8 @@ class Attributions(Analysis):
         explained = counted(tables["attributions"]["sample"].nunique(), "sample")
         return Section(
             "Attributions",
-            f"Over {explained}, the features that move DLV 1 most are {listing(leaders)}.",
+            f"Over {explained}, the features that move {dlv_title(dlvs[0])} most are "
+            f"{listing(leaders)}.",
             "Integrated gradients share out the difference between a sample's DLV and that of the "
             "average training sample. This describes the model, not the biology: correlated "
             "features split their credit. The first file has each sample's own leading features.",
@@ -106,7 +108,10 @@ class Attributions(Analysis):
 
 
 def integrated_gradients(
-    score: Scorer, inputs: pd.DataFrame, baseline: np.ndarray | None = None
+    score: Scorer,
+    inputs: pd.DataFrame,
+    baseline: np.ndarray | None = None,
+    dlvs: Sequence[str] = (),
 ) -> pd.DataFrame:
     """Rows (sample, dlv) by features. Each row sums to that DLV less the baseline's DLV.
 
@@ -120,10 +125,13 @@ def integrated_gradients(
     if inputs.empty or not values.isfinite().all():
         raise UserError("Attributions need at least one sample, and no missing values.")
     start = torch.tensor(np.zeros(values.shape[1]) if baseline is None else baseline).float()
+    every = dlv_names(score(start[None]).shape[1])
+    dlvs = dlvs or every
+    columns = [every.index(dlv) for dlv in dlvs]
     shares = [
-        _converged(score, start, end, name) for name, end in zip(inputs.index, values, strict=True)
+        _converged(lambda rows: score(rows)[:, columns], start, end, name)
+        for name, end in zip(inputs.index, values, strict=True)
     ]
-    dlvs = [f"dlv{n + 1}" for n in range(len(shares[0]))]
     rows = pd.MultiIndex.from_product([inputs.index, dlvs], names=["sample", "dlv"])
     return pd.DataFrame(torch.cat(shares).numpy(), rows, inputs.columns)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dlvpm_dist.analysis import reconstruction
 from dlvpm_dist.analysis.design import Adjustment, confound_matrix
 from dlvpm_dist.analysis.finished_run import FinishedRun
 from dlvpm_dist.analysis.inference import block_sizes, paired_summary, require_draws, row_groups
@@ -44,6 +45,7 @@ def comparison_table(
     table = table.join(
         _matching({m: Agreement.of(s, views, run.job.paths) for m, s in held_out.items()})
     )
+    table = table.join(reconstruction.variance_explained(run, fitted))
     facts = pd.DataFrame(list(fits.values()), pd.Index(list(fits), name="method"))
     return table.reindex(facts.index).join(facts[sorted(facts)]).reset_index()
 
@@ -65,7 +67,9 @@ def _matching(agreements: dict[str, Agreement]) -> pd.DataFrame:
 
 
 def comparison_columns(table: pd.DataFrame) -> dict[str, list[str]]:
-    table = table.reindex(columns=table.columns.union(_MATCHING, sort=False))
+    table = table.reindex(
+        columns=table.columns.union(_MATCHING + reconstruction.COLUMNS, sort=False)
+    )
     fewer = table["training_patients"] < table["training_patients"].iloc[0]
     sampled = table["training_patients"].map(" Fitted on {:,.0f} samples.".format).where(fewer, "")
     return {
@@ -74,6 +78,8 @@ def comparison_columns(table: pd.DataFrame) -> dict[str, list[str]]:
         "Difference in bits": intervals(table, "bits_difference", "bits_difference_"),
         "FOSCTTM": numbers(table["foscttm"], 4),
         "Held-out correlation": intervals(table, "score", digits=3),
+        "Variance explained": numbers(table["variance_explained"], 3),
+        "From other views": numbers(table["variance_from_other_views"], 3),
         "Fit, seconds": numbers(table["fit_seconds"], 1),
         "Notes": list(table["note"] + sampled),
     }
@@ -97,6 +103,16 @@ def comparison_section(table: pd.DataFrame) -> Section:
     sentences = [
         f"In {unit}, DLVPM {v} {listing(titles[m], 9)}." for v, m in verdicts.items() if m.any()
     ]
+    for column, what in zip(
+        reconstruction.COLUMNS, ("", " from the other views alone"), strict=True
+    ):
+        if column in table:
+            best, ours = table[column].idxmax(), table[column].iloc[0]
+            beside = "" if best == table.index[0] else f", and DLVPM {ours:.1%}"
+            sentences.append(
+                f"{titles[best]} explains the most variance{what}: "
+                f"{table[column][best]:.1%}{beside}."
+            )
     scores = table[["score", "low", "high"]].to_numpy()
     parts = [
         Figure(
@@ -108,10 +124,12 @@ def comparison_section(table: pd.DataFrame) -> Section:
     return Section(
         "Other methods",
         " ".join(sentences),
-        "All methods have the same samples, preprocessing and confound removal. Judge by bits: a "
-        "network can raise its correlation just by repeating a factor in bent form. Differences "
-        "are paired by sample. Times include each method's own tuning. Intervals leave out "
-        "refitting.",
+        "All methods have the same samples, preprocessing and confound removal. Bits and "
+        "correlation measure agreement between views, which is DLVPM's own aim; prefer bits, as a "
+        "network can raise its correlation just by repeating a factor. Variance explained in "
+        "held-out features is the aim of MOFA+ and the autoencoder. A probe or a survival analysis "
+        "compares all on outcomes that none has seen. Differences are paired by sample, and leave "
+        "out refitting. Times include each method's own tuning.",
         [*parts, Table(comparison_columns(table))],
         basis=f"Based on {table['patients'].iloc[0]:,.0f} held-out test samples.",
         files=["comparison/comparison.csv"],

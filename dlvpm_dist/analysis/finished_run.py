@@ -1,9 +1,9 @@
 """What analyses, comparators and the report read: a trained run, or a cohort it was applied to."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -21,10 +21,13 @@ from dlvpm_dist.data.pieces import Runner, run_in_turn
 from dlvpm_dist.data.score_table import read_parquet
 from dlvpm_dist.data.stored_cohort import load_cohort
 from dlvpm_dist.errors import UserError, suggestion
+from dlvpm_dist.readers.ids.headings import PATIENT, find_column
 from dlvpm_dist.runs.folder import RunFolder
 
 LINEAR_START = "linear_start.safetensors"
 OUT_OF_FOLD = "cross_validation/scores.parquet"
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -39,6 +42,13 @@ class FinishedRun:
     runner: Runner = run_in_turn
     prepared: Cohort | None = None
     """The cohort, if it is at hand already."""
+    _results: dict[Callable[..., Any], Any] = field(default_factory=dict)
+
+    def remembered(self, function: Callable[["FinishedRun"], T]) -> T:
+        """Call a function of the run only once."""
+        if function not in self._results:
+            self._results[function] = function(self)
+        return self._results[function]
 
     @property
     def applied(self) -> bool:
@@ -81,6 +91,10 @@ class FinishedRun:
     @property
     def omics_views(self) -> list[str]:
         return [view for view in self.views() if view not in self.job.histology]
+
+    @property
+    def dlv_names(self) -> list[str]:
+        return list(self.score_table.filter(regex=r"^dlv\d+$"))
 
     def has(self, name: str) -> bool:
         return bool(self.folder.files(name))
@@ -129,14 +143,25 @@ class FinishedRun:
         if not self.has(OUT_OF_FOLD):
             raise UserError("The job's cross-validation has not finished. Run the job again.")
         table = read_parquet(self.location(OUT_OF_FOLD)).drop(columns=["split", "repeat", "fold"])
-        return self._by_view(
-            table.groupby(["view", "sample"], sort=False).mean().reset_index(), most
-        )
+        means = table.groupby(["view", "sample"], sort=False).mean().reset_index()
+        return self._by_view(self._without_copies(means), most)
 
-    def scores(self, split: str, most: int | None = None, method: str = OURS) -> Scores:
-        """Of the `train` or `test` samples, or of a seeded draw of them."""
+    def scores(self, *splits: str, most: int | None = None, method: str = OURS) -> Scores:
+        """Give the scores of the `train` or `test` samples, or of a seeded draw of them."""
         table = self._table_of(method)
-        return self._by_view(table[table["split"] == split], most)
+        return self._by_view(self._without_copies(table[table["split"].isin(splits)]), most)
+
+    def _without_copies(self, table: pd.DataFrame) -> pd.DataFrame:
+        return table if self.applied else table[~table["sample"].isin(self.cohort.families.copies)]
+
+    @cached_property
+    def patient_of(self) -> pd.Series | None:
+        """Whose each sample is, where the clinical table gives some patient several."""
+        columns = [] if self.clinical is None else list(self.clinical.columns)
+        if (index := find_column(columns, PATIENT)) is None:
+            return None
+        patients = self.columns([columns[index]]).iloc[:, 0].dropna()
+        return patients if patients.duplicated().any() else None
 
     def stacked(self, rows: range, method: str = OURS) -> np.ndarray:
         """Give the scores [views, rows, dlvs] of the cohort's rows, with NaN for absent views."""

@@ -1,27 +1,33 @@
-"""Preranked gene set enrichment (Subramanian et al. 2005), normalised as fgsea does."""
+"""Gene sets against DLVs, by permuting samples, so that co-expression is respected."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 from pydantic import PositiveInt
 
 from dlvpm_dist.analysis.base import Inference, Tables
+from dlvpm_dist.analysis.design import Adjustment, confound_matrix
 from dlvpm_dist.analysis.finished_run import FinishedRun, patients_of
-from dlvpm_dist.analysis.inference import block_sizes, false_discovery_rates, require_draws
+from dlvpm_dist.analysis.inference import correlation_p, false_discovery_rates
 from dlvpm_dist.analysis.loci import find_loci
-from dlvpm_dist.analysis.scores import neighbours
+from dlvpm_dist.analysis.preranked import GeneSets, enrich, enrich_loci, testable_sets
+from dlvpm_dist.analysis.scores import consensus_scores, view_scores
+from dlvpm_dist.analysis.verdicts import linked_views, reaches
 from dlvpm_dist.config.section import Draws, Location
-from dlvpm_dist.data.feature_names import gene_symbols, match_features
-from dlvpm_dist.errors import UserError, some
+from dlvpm_dist.data.feature_names import gene_symbols
+from dlvpm_dist.errors import UserError
+from dlvpm_dist.maths.metrics import unit_columns
 from dlvpm_dist.readers.formats.gene_sets import read_gene_sets
 from dlvpm_dist.report import charts
-from dlvpm_dist.report.parts import MOST_DLVS_SHOWN, Figure, Part, Section, Table
+from dlvpm_dist.report.parts import Figure, Part, Section, Table, shown_dlvs
 from dlvpm_dist.report.wording import counted, dlv_title, listing, number, numbers, p_values
 
-GeneSets = Mapping[str, Sequence[str]]
-_FDR = 0.1
-_SETS_IN_FIGURE = 8
+__all__ = ["Gsea", "correlate_gene_sets", "enrich", "enrich_loci"]
+
+COLUMNS = ["dlv", "gene_set", "size", "r", "p", "fdr", "p_adjusted", "p_all_dlvs", "leading_edge"]
+_LEVEL = 0.05
+_SETS_IN_FIGURE, _LEADING_GENES = 8, 10
 
 
 class Gsea(Inference):
@@ -32,30 +38,40 @@ class Gsea(Inference):
     gene_sets: Location
     """A GMT file."""
     against: str | None = None
-    """Rank genes against this view's DLVs alone. Default: against all the linked views."""
+    """Test against this view's DLVs alone. Default: against the mean of the linked views'."""
     min_size: PositiveInt = 15
-    """The fewest ranked genes in a tested set."""
+    """The fewest of the view's genes in a tested set."""
     max_size: PositiveInt = 500
-    """The most ranked genes in a tested set."""
+    """The most of the view's genes in a tested set."""
     permutations: Draws = 10_000
-    """The number of random sets of each size."""
+    """The number of permutations of the samples."""
 
     def check(self, run: FinishedRun) -> None:
         super().check(run)
         run.views(filter(None, [self.view, self.against]))
         if self.against == self.view:
-            raise UserError("`against` must be another view than the one whose genes are ranked.")
+            raise UserError("`against` must be another view than the one whose genes are tested.")
         genes = run.cohort.preprocessors[self.view].features
         testable_sets(genes, read_gene_sets(self.gene_sets), self.min_size, self.max_size)
 
     def tables(self, run: FinishedRun) -> Tables:
-        scores, confounds = self.held_out(run), run.confounds(self.confounds)
-        features = run.features(self.view, patients_of(scores))
-        against = [self.against] if self.against else neighbours(self.view, run.edges)
-        # Only the statistic is used, so the fewest permutations will do.
-        loci = find_loci(features, scores, against, confounds, permutations=19)
-        sizes, sets = (self.min_size, self.max_size), read_gene_sets(self.gene_sets)
-        table = enrich_loci(loci, sets, *sizes, self.permutations, run.seed)
+        scores, dlvs = self.held_out(run), {}
+        for dlv, edges in self.chosen_dlvs(run).items():
+            views = linked_views(run, self.view, edges)
+            if self.against:
+                views = [self.against] if reaches(edges, self.against) else []
+            if views:
+                dlvs[dlv] = consensus_scores({v: view_scores(scores, v)[[dlv]] for v in views})
+        table = pd.DataFrame(columns=COLUMNS)
+        if dlvs:
+            features, sets = (
+                run.features(self.view, patients_of(scores)),
+                read_gene_sets(self.gene_sets),
+            )
+            options = self.min_size, self.max_size, self.permutations, run.seed
+            table = correlate_gene_sets(
+                features, dlvs, sets, run.confounds(self.confounds), *options
+            )
         table.insert(0, "view", self.view)
         return {"gsea": table}
 
@@ -66,169 +82,86 @@ class Gsea(Inference):
         return Section(
             "Gene sets",
             " ".join(finding for finding, _ in pages),
-            "Genes are ranked by the loci statistic. A positive normalised enrichment score (NES) "
-            "means that a set's genes rise with the DLV, and a negative one that they fall. Grey "
-            "bars are not significant. The test ignores co-expression, so use it to rank pathways.",
+            "A sample's set score is its mean over the set's genes, less its mean over the others. "
+            "Each bar correlates that with a DLV of the linked views. p-values come from permuting "
+            "samples, and allow for all sets and DLVs. Grey bars are not significant. A strong "
+            "factor touches many sets, so go by the size of the correlation.",
             [part for _, parts in pages for part in parts],
         )
 
 
-def enrich_loci(
-    loci: pd.DataFrame,
+def correlate_gene_sets(
+    features: pd.DataFrame,
+    dlvs: Mapping[str, pd.DataFrame],
     gene_sets: GeneSets,
+    confounds: pd.DataFrame | None = None,
     min_size: int = 15,
     max_size: int = 500,
     permutations: int = 10_000,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """`enrich` for each DLV of one view's `find_loci` table, ranked by the signed statistic."""
-    rankings = loci.pivot(index="feature", columns="dlv", values="statistic")
-    pages = {
-        dlv: enrich(rankings[dlv], gene_sets, min_size, max_size, permutations, seed)
-        for dlv in loci["dlv"].unique()
-    }
-    return pd.concat(pages, names=["dlv", None]).reset_index("dlv").reset_index(drop=True)
+    """Correlate each sample's set scores with each DLV, and list the strongest sets first.
 
-
-def enrich(
-    ranking: pd.Series,
-    gene_sets: GeneSets,
-    min_size: int = 15,
-    max_size: int = 500,
-    permutations: int = 10_000,
-    seed: int = 0,
-) -> pd.DataFrame:
-    """One row for each set whose `size`, counting ranked genes only, is within the limits."""
-    require_draws(permutations, "permutations")
-    ranking = ranking[np.isfinite(ranking)].rename(index=str)
-    # Ties fall in a seeded random order: a file's own order often keeps gene families together.
-    rng = np.random.default_rng(seed)
-    ranking = ranking.sort_index().sample(frac=1, random_state=rng)
-    ranking = ranking.sort_values(ascending=False, kind="stable")
-    features = list(ranking.index)
-    symbols = np.array(gene_symbols(features))
-    tested = testable_sets(features, gene_sets, min_size, max_size)
-
-    # The floor gives a set whose genes all score zero equal steps instead of 0 / 0.
-    weights = np.maximum(np.abs(ranking.to_numpy(float)), 1e-30)
-    null = _null_scores(weights, {len(hits) for hits in tested.values()}, permutations, rng)
-    table = pd.DataFrame(
-        {"gene_set": name, **_test_set(hits, weights, null[len(hits)], symbols)}
-        for name, hits in tested.items()
-    )
-    table.insert(5, "fdr", false_discovery_rates(table["p"].to_numpy()))
-    order = np.lexsort((-table["nes"].abs(), table["fdr"]))
-    return table.iloc[order].reset_index(drop=True)
-
-
-def testable_sets(
-    features: list[str], gene_sets: GeneSets, min_size: int, max_size: int
-) -> dict[str, np.ndarray]:
-    """The indices in `features` of each set's genes, for the sets within the size limits."""
-    members = _members(features, gene_sets)
-    limit = min(max_size, len(features) - 1)
-    tested = {
-        name: hits for name, hits in members.items() if max(min_size, 1) <= len(hits) <= limit
-    }
-    if not tested:
-        genes = [gene for genes in gene_sets.values() for gene in genes[:1]]
-        raise UserError(
-            f"No gene set has {min_size} to {max_size} of the ranked genes; the most is "
-            f"{max(map(len, members.values()), default=0)}. The sets name genes such as "
-            f"{some(genes)}, and the view has {some(features)}. Check that both use one kind "
-            "of ID, or change the size limits."
+    `dlvs` maps each DLV's name to a table with that column, which must not be made from these
+    features. `p_adjusted` and `p_all_dlvs` are as in `find_loci`. `p` is a t-test's, and `fdr` is
+    over all sets and DLVs.
+    """
+    members = testable_sets(list(features.columns), gene_sets, min_size, max_size)
+    genes = unit_columns(features.fillna(features.mean()).fillna(0).to_numpy())
+    total, symbols = genes.sum(axis=1), np.array(gene_symbols(list(features.columns)))
+    set_scores = {}
+    for name, own in members.items():
+        inside = genes[:, own].sum(axis=1)
+        set_scores[name] = inside / len(own) - (total - inside) / (len(symbols) - len(own))
+    scores, against = pd.DataFrame(set_scores, features.index), {dlv: [dlv] for dlv in dlvs}
+    table = find_loci(scores, dlvs, against, confounds, permutations, seed)
+    pages = []
+    for dlv, page in table.rename(columns={"feature": "gene_set", "statistic": "r"}).groupby(
+        "dlv", sort=False
+    ):
+        values = dlvs[dlv][dlv].reindex(features.index)
+        known = values.notna().to_numpy()
+        adjustment = Adjustment(confound_matrix(confounds, features.index[known]))
+        by_gene = adjustment.residuals(values.to_numpy()[known]) @ genes[known]
+        leading = (
+            members[name][np.argsort(-np.sign(r) * by_gene[members[name]])[:_LEADING_GENES]]
+            for name, r in zip(page["gene_set"], page["r"], strict=True)
         )
-    return tested
-
-
-def _members(features: list[str], sets: GeneSets) -> dict[str, np.ndarray]:
-    """The sorted ranks of each set's genes."""
-    symbols = gene_symbols(features)
-    genes = sorted({gene for members in sets.values() for gene in members})
-    rank = dict(zip(genes, match_features(genes, features).tolist(), strict=True))
-    # Where several features share a symbol, the first by name stands for the gene.
-    by_symbol = {symbols[at]: at for at in np.argsort(features)[::-1].tolist()}
-    for gene, symbol in zip(genes, gene_symbols(genes), strict=True):
-        if rank[gene] < 0:
-            rank[gene] = by_symbol.get(symbol, -1)
-    return {
-        name: np.array(sorted({rank[gene] for gene in members} - {-1}), int)
-        for name, members in sets.items()
-    }
-
-
-def _running_sums(hits: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The running sum just after and just before each hit. `hits` is [..., size], sorted."""
-    size = hits.shape[-1]
-    steps = weights.take(hits)
-    steps /= steps.sum(axis=-1, keepdims=True)
-    misses = (hits - np.arange(size, dtype=hits.dtype)).astype(weights.dtype)
-    misses /= len(weights) - size
-    after = np.cumsum(steps, axis=-1)
-    after -= misses
-    return after, after - steps
-
-
-def _enrichment_score(after: np.ndarray, before: np.ndarray) -> np.ndarray:
-    top, bottom = after.max(axis=-1), before.min(axis=-1)
-    return np.where(top >= -bottom, top, bottom)
-
-
-def _null_scores(
-    weights: np.ndarray, sizes: set[int], permutations: int, rng: np.random.Generator
-) -> dict[int, np.ndarray]:
-    """Scores of random sets. One draw of the largest size serves every size, by its prefixes."""
-    largest, single = max(sizes), weights.astype(np.float32)
-    null: dict[int, list[np.ndarray]] = {size: [] for size in sizes}
-    for count in block_sizes(permutations, largest, most_cells=150_000):
-        draws = np.array(
-            [rng.choice(len(weights), largest, replace=False) for _ in range(count)], np.int32
+        pages.append(
+            page.assign(
+                size=[len(members[name]) for name in page["gene_set"]],
+                p=correlation_p(page["r"].to_numpy(), adjustment.degrees_of_freedom - 1),
+                leading_edge=[", ".join(symbols[own]) for own in leading],
+            )
         )
-        for size, scores in null.items():
-            scores.append(_enrichment_score(*_running_sums(np.sort(draws[:, :size]), single)))
-    return {size: np.concatenate(scores) for size, scores in null.items()}
-
-
-def _test_set(
-    hits: np.ndarray, weights: np.ndarray, null: np.ndarray, symbols: np.ndarray
-) -> dict[str, object]:
-    after, before = _running_sums(hits, weights)
-    score = float(_enrichment_score(after, before))
-    same_sign = np.abs(null[(null >= 0) == (score >= 0)])
-    leading = hits[: after.argmax() + 1] if score >= 0 else hits[before.argmin() :][::-1]
-    return {
-        "size": len(hits),
-        "es": score,
-        "nes": score / float(same_sign.mean()) if len(same_sign) else np.nan,
-        "p": ((same_sign >= abs(score) - 1e-6).sum() + 1) / (len(same_sign) + 1),
-        "leading_edge": ", ".join(symbols[leading]),
-    }
+    table = pd.concat(pages, ignore_index=True)
+    return table.assign(fdr=false_discovery_rates(table["p"].to_numpy()))[COLUMNS]
 
 
 def _findings(view: str, table: pd.DataFrame) -> tuple[str, list[Part]]:
-    found = table[table["fdr"] < _FDR]
-    dlvs = list(table["dlv"].unique())[:MOST_DLVS_SHOWN]
+    table, dlvs = table.assign(found=table["p_all_dlvs"] < _LEVEL), shown_dlvs(table["dlv"])
     parts: list[Part] = []
     for dlv in dlvs:
-        top = table[table["dlv"] == dlv].head(_SETS_IN_FIGURE).sort_values("nes", ascending=False)
-        plot = charts.bars(top["name"], top["nes"], "NES", top["fdr"] < _FDR)
+        top = table[table["dlv"] == dlv].head(_SETS_IN_FIGURE).sort_values("r", ascending=False)
+        plot = charts.bars(top["name"], top["r"], "Correlation", top["found"])
         parts.append(Figure(f"{view}: {dlv_title(dlv)}", plot))
-    best = found.groupby("dlv", sort=False).head(30 // len(dlvs))
+    best = table[table["found"]].groupby("dlv", sort=False).head(30 // len(dlvs))
     finding = (
-        f"{found['gene_set'].nunique():,} of {counted(table['gene_set'].nunique(), 'gene set')} "
-        f"are enriched in {view} for some DLV (false discovery rate {_FDR})."
+        f"{table.loc[table['found'], 'gene_set'].nunique():,} of "
+        f"{counted(table['gene_set'].nunique(), 'gene set')} in {view} go with some DLV, with a "
+        f"chance of {_LEVEL} of any false finding."
     )
     if len(best):
         leading = best.groupby("dlv", sort=False).head(1).head(3).itertuples()
-        leads = (f"{s.name} on {dlv_title(s.dlv)} (NES {number(s.nes, 1)})" for s in leading)
-        finding += f" Leading sets: {listing(leads)}."
+        leads = (f"{s.name} on {dlv_title(s.dlv)} (r = {number(s.r)})" for s in leading)
+        finding += f" The strongest are {listing(leads)}."
         columns = {
             "DLV": best["dlv"].map(dlv_title),
             "Gene set": best["gene_set"],
             "Genes": best["size"],
-            "NES": numbers(best["nes"]),
-            "FDR": p_values(best["fdr"]),
-            "Leading edge": [listing(genes.split(", ")) for genes in best["leading_edge"]],
+            "r": numbers(best["r"]),
+            "p over all sets and DLVs": p_values(best["p_all_dlvs"]),
+            "Leading genes": [", ".join(genes.split(", ")[:6]) for genes in best["leading_edge"]],
         }
         parts.append(Table(columns, f"{view}: leading sets with their genes", folded=True))
     return finding, parts

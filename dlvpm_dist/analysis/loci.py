@@ -1,6 +1,6 @@
 """Which features of a view go with the DLVs of other views, by max-statistic permutation."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,11 +11,12 @@ from dlvpm_dist.analysis.base import Inference, Tables
 from dlvpm_dist.analysis.design import Adjustment, confound_matrix
 from dlvpm_dist.analysis.finished_run import FinishedRun, patients_of
 from dlvpm_dist.analysis.inference import block_sizes, require_draws, row_groups
-from dlvpm_dist.analysis.scores import Scores, neighbours, shared_patients, view_scores
+from dlvpm_dist.analysis.scores import Scores, shared_patients, view_scores
+from dlvpm_dist.analysis.verdicts import linked_views, reaches
 from dlvpm_dist.config.section import Draws, Names
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.report import charts
-from dlvpm_dist.report.parts import MOST_DLVS_SHOWN, Figure, Part, Section, Table
+from dlvpm_dist.report.parts import Figure, Part, Section, Table, shown_dlvs
 from dlvpm_dist.report.svg import shortened
 from dlvpm_dist.report.wording import counted, dlv_title, listing, numbers, p_values
 
@@ -26,6 +27,16 @@ COLUMNS_AT_ONCE = 640
 TIE = 1e-5
 LINKED = "linked views"
 _LEVEL = 0.05
+_COLUMNS = [
+    "view",
+    "against",
+    "feature",
+    "dlv",
+    "statistic",
+    "p_adjusted",
+    "p_all_dlvs",
+    "patients",
+]
 
 
 class Loci(Inference):
@@ -49,12 +60,17 @@ class Loci(Inference):
         confounds = None if confounds is None else confounds.reindex(patients)
         alone = run.job.histology if self.also_against is None else self.also_against
         test = partial(find_loci, permutations=self.permutations, seed=run.seed)
-        tasks = {}
+        chosen, tasks = self.chosen_dlvs(run), {}
         for view in self.views or run.omics_views:
             features = run.features(view, patients)
-            families = {LINKED: neighbours(view, run.edges)} | {v: [v] for v in alone if v != view}
+            families = {LINKED: {dlv: linked_views(run, view, on) for dlv, on in chosen.items()}}
+            for other in (other for other in alone if other != view):
+                families[other] = {dlv: [other] for dlv, on in chosen.items() if reaches(on, other)}
             for family, against in families.items():
-                tasks[view, family] = partial(test, features, scores, against, confounds)
+                if against := {dlv: views for dlv, views in against.items() if views}:
+                    tasks[view, family] = partial(test, features, scores, against, confounds)
+        if not tasks:
+            return {"loci": pd.DataFrame(columns=_COLUMNS)}
         pages = dict(zip(tasks, run.runner(list(tasks.values())), strict=True))
         table = pd.concat(pages, names=["view", "against", None]).reset_index(["view", "against"])
         columns = sorted(table.columns, key=lambda column: column.startswith("r_"))
@@ -63,13 +79,21 @@ class Loci(Inference):
     @staticmethod
     def section(tables: Tables) -> Section:
         loci = tables["loci"].assign(found=lambda table: table["p_adjusted"] < _LEVEL)
-        dlvs = list(loci["dlv"].unique())[:MOST_DLVS_SHOWN]
+        dlvs = shown_dlvs(loci["dlv"])
         counts, lists, found = [], [], []
         figures: list[Part] = []
         for (view, against), page in loci.groupby(["view", "against"], sort=False):
             title = view if against == LINKED else f"{view} against {against}"
             by_dlv = page.groupby("dlv")["found"].sum()
-            counts.append([title, *(f"{n:,}" for n in (page["feature"].nunique(), *by_dlv[dlvs]))])
+            counts.append(
+                [
+                    title,
+                    *(
+                        f"{n:,}"
+                        for n in (page["feature"].nunique(), *by_dlv.reindex(dlvs, fill_value=0))
+                    ),
+                ]
+            )
             n_found = page.loc[page["p_all_dlvs"] < _LEVEL, "feature"].nunique()
             found.append(f"{counted(n_found, 'feature')} of {title}")
             shown = page[page["dlv"].isin(dlvs)]
@@ -94,11 +118,12 @@ class Loci(Inference):
         overview = dict(zip(headings, zip(*counts, strict=True), strict=True))
         return Section(
             "Loci",
-            f"Significant for some DLV, allowing for all that were tried: {listing(found)}.",
+            f"Significant for some DLV, with a chance of {_LEVEL} of any false finding in a view: "
+            f"{listing(found)}.",
             "The statistic is the harmonic mean of a feature's correlations with a DLV in the "
-            "other views, so it is large only if all of them are. p-values come from permuting "
-            "samples, and control the chance of any false finding among a view's features. Grey "
-            "bars are not significant.",
+            "linked views where that DLV holds up, so it is large only if all of them are. "
+            "p-values come from permuting samples, and control the chance of any false finding "
+            "among a view's features. Grey bars are not significant.",
             [Table(overview, f"Significant features (adjusted p < {_LEVEL})"), *figures, *lists],
         )
 
@@ -121,12 +146,12 @@ class _Target:
 def find_loci(
     features: pd.DataFrame,
     scores: Scores,
-    against: Sequence[str],
+    against: Sequence[str] | Mapping[str, Sequence[str]],
     confounds: pd.DataFrame | None = None,
     permutations: int = 10_000,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """Test each feature against each DLV of the views in `against`.
+    """Test each feature against each DLV of the views in `against`, which may differ by DLV.
 
     Pass a view's `neighbours` for the paper's overall test, or one view for its histology test.
     `statistic` is the harmonic mean of the absolute correlations `r_<view>`, signed by their
@@ -136,7 +161,32 @@ def find_loci(
     require_draws(permutations, "permutations")
     if not against or features.columns.empty:
         raise UserError("The loci test needs at least one feature and one view to test it against.")
-    tables = {view: view_scores(scores, view) for view in against}
+    if not isinstance(against, Mapping):
+        against = dict.fromkeys(view_scores(scores, against[0]).columns, against)
+    dlvs_of: dict[tuple[str, ...], list[str]] = {}
+    for dlv, views in against.items():
+        dlvs_of.setdefault(tuple(views), []).append(dlv)
+    pages: Tables = {}
+    nulls = []
+    for views, dlvs in dlvs_of.items():
+        tables = {view: view_scores(scores, view)[dlvs] for view in views}
+        own, null = _test(features, tables, confounds, permutations, seed)
+        pages |= own
+        nulls.append(null)
+    table = pd.concat([pages[dlv] for dlv in against], ignore_index=True)
+    overall = _exceedance(np.hstack(nulls).max(axis=1), table["statistic"].abs().to_numpy())
+    table.insert(table.columns.get_loc("patients"), "p_all_dlvs", overall)
+    return table
+
+
+def _test(
+    features: pd.DataFrame,
+    tables: Tables,
+    confounds: pd.DataFrame | None,
+    permutations: int,
+    seed: int,
+) -> tuple[Tables, np.ndarray]:
+    """Test the DLVs of some views. Gives a page for each, and the null [permutations, dlvs]."""
     members = [shared_patients({"the features": features, v: t}) for v, t in tables.items()]
     patients = members[0].append(members[1:]).unique().sort_values()
     present = np.column_stack([patients.isin(member) for member in members])
@@ -151,19 +201,18 @@ def find_loci(
         strength = len(targets) / (1 / np.abs(correlations)).sum(axis=0)
     null = _null_maxima(blocks, targets, _exchangeable(design, present), permutations, seed)
 
-    pages = []
-    for n, dlv in enumerate(tables[against[0]].columns):
+    pages = {}
+    for n, dlv in enumerate(next(iter(tables.values())).columns):
         page = {
             "feature": features.columns,
             "dlv": dlv,
             "statistic": np.copysign(strength[:, n], correlations[..., n].sum(axis=0)),
             **{f"r_{view}": correlations[k, :, n] for k, view in enumerate(tables)},
             "p_adjusted": _exceedance(null[:, n], strength[:, n]),
-            "p_all_dlvs": _exceedance(null.max(axis=1), strength[:, n]),
             "patients": len(patients),
         }
-        pages.append(pd.DataFrame(page).iloc[np.argsort(-strength[:, n], kind="stable")])
-    return pd.concat(pages, ignore_index=True)
+        pages[dlv] = pd.DataFrame(page).iloc[np.argsort(-strength[:, n], kind="stable")]
+    return pages, null
 
 
 def _target(dlvs: np.ndarray, rows: np.ndarray, design: np.ndarray) -> _Target:
@@ -214,10 +263,10 @@ def _null_maxima(
     labels = np.empty(patients)
     for label, group in enumerate(groups):
         labels[group] = label
-    indices = np.argsort(np.concatenate(groups))
+    positions = np.argsort(np.concatenate(groups))
     maxima = []
     for size in block_sizes(permutations, dlvs, COLUMNS_AT_ONCE):
-        orders = np.argsort(labels + rng.random((size, patients)), axis=1)[:, indices]
+        orders = np.argsort(labels + rng.random((size, patients)), axis=1)[:, positions]
         shuffled = [target.permuted(orders) for target in targets]
         maxima.append(_largest_statistic(blocks, shuffled).reshape(size, dlvs))
     return np.concatenate(maxima)

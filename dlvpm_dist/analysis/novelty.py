@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -32,6 +33,7 @@ def judge_dlvs(
     `new` is the part of its correlation that no function of the earlier DLVs that hold up
     explains. `holds_up` is true if it both correlates and is new, over the edges or on any one.
     `repeats_earlier` marks one that correlates, but is mostly such a function.
+    `holding_edges` names the edges on which it holds up, as `a:b, c:d`.
     """
     n_dlvs, weights = test.shape[2], [edge.weight for edge in edges]
     agreement = edge_correlations(test, views, edges, redundancy_free=True)
@@ -57,6 +59,7 @@ def judge_dlvs(
                 "holds_up": holds.any(),
                 "repeats_earlier": (correlates & is_mostly_copy).any() and not holds.any(),
                 "edges_above_zero": holds[1:].sum(),
+                "holding_edges": ", ".join(f"{a}:{b}" for a, b, _ in compress(edges, holds[1:])),
             }
         )
         for pair, is_shared in zip(pairs, shared_on(agreement.value[:, dlv]), strict=True):

@@ -36,13 +36,20 @@ class Probe(Inference):
     min_cases: Annotated[int, Field(ge=5)] = 30
     """Classes with fewer training cases are left out."""
 
+    def clinical_columns(self) -> list[str]:
+        return list(self.labels)
+
+    def chosen_dlvs(self, run: FinishedRun) -> dict[str, list[tuple[str, str]]]:
+        """Take all the DLVs: a probe judges the whole model, and speaks of none by itself."""
+        return {dlv: [] for dlv in run.dlv_names}
+
     def check(self, run: FinishedRun) -> None:
         super().check(run)
         run.views(self.views)
         if run.applied and self.inputs == "features":
             raise UserError("An applied cohort's folder holds no features. Probe its DLVs instead.")
         labels = run.columns(self.labels)
-        if not run.applied and self.patients == "test":
+        if self.uses_test(run):
             labels = labels.loc[run.cohort.patients[: run.cohort.layout.n_training]]
         for _, column in labels.items():
             common_classes(column, self.min_cases)
@@ -50,7 +57,7 @@ class Probe(Inference):
     def tables(self, run: FinishedRun) -> Tables:
         labels, confounds = run.columns(self.labels), run.confounds(self.confounds)
         rows = []
-        for method in self.methods(run) if self.inputs == "dlvs" else [OURS]:
+        for method in [OURS, *(run.comparators if self.inputs == "dlvs" else [])]:
             scores, train = self.for_prediction(run, method)
             for view in run.views(self.views):
                 values = view_scores(scores, view)
@@ -60,7 +67,7 @@ class Probe(Inference):
                 for _, label in labels.items():
                     row = probe(values, label, train, confounds, self.min_cases, run.seed)
                     rows.append(source.join(row))
-        return {"probe": pd.concat(rows, ignore_index=True)}
+        return {"probe": pd.concat(rows, ignore_index=True).assign(validation=self.validation(run))}
 
     @staticmethod
     def section(tables: Tables) -> Section:
@@ -73,7 +80,7 @@ class Probe(Inference):
             accuracy = interval(*best[["balanced_accuracy", "low", "high"]])
             findings.append(
                 f"{label} is predicted best from {best['view']}, with a balanced accuracy of "
-                f"{accuracy} where chance is {number(best['chance'])}."
+                f"{accuracy} where chance is {number(best['chance'])} ({best['validation']})."
             )
             rows = page[["balanced_accuracy", "low", "high"]].to_numpy()
             plot = charts.forest(page["view"], rows, "Balanced accuracy", best["chance"])

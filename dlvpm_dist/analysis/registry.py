@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 # As text, so that `dlvpm --help` waits for no import.
 _PURPOSES = {
     "loci:Loci": "Find the features that go with the DLVs of the linked views.",
-    "gsea:Gsea": "Find the gene sets that are enriched among a view's loci.",
+    "gsea:Gsea": "Find the gene sets that go with the DLVs of the linked views.",
     "mediation:Mediation": "Test whether one view's DLVs carry the link between two others.",
     "survival:Survival": "Relate the DLVs to survival: hazard ratios, C-index and Kaplan-Meier.",
     "association:Association": "Test the DLVs against clinical columns, or any other table.",

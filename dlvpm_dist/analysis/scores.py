@@ -42,6 +42,15 @@ def shared_patients(tables: Mapping[str, pd.DataFrame | pd.Series | None]) -> pd
     return shared.sort_values()
 
 
+def per_patient(dlvs: pd.DataFrame, patient_of: pd.Series | None) -> pd.DataFrame:
+    """Average each patient's samples, under the first one's ID. They are not independent."""
+    if patient_of is None:
+        return dlvs
+    ids = dlvs.index.to_series().sort_index()
+    first = ids.groupby(patient_of.reindex(ids.index)).transform("first").fillna(ids)
+    return dlvs.groupby(first).mean()
+
+
 def consensus_scores(scores: Scores) -> pd.DataFrame:
     """Each sample's DLVs, averaged over the views that the sample has."""
     return pd.concat(view_scores(scores, view) for view in scores).groupby(level=0).mean()

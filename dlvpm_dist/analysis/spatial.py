@@ -17,7 +17,7 @@ from dlvpm_dist.errors import UserError, some, suggestion
 from dlvpm_dist.readers import read_cells
 from dlvpm_dist.readers.formats.xenium import read_alignment, read_pixel_size, read_transcripts
 from dlvpm_dist.report import charts
-from dlvpm_dist.report.parts import MOST_DLVS_SHOWN, Figure, Section, Table
+from dlvpm_dist.report.parts import Figure, Section, Table, shown_dlvs
 from dlvpm_dist.report.wording import counted, dlv_title, numbers, p_values
 
 POSITION = ["x", "y", "extent"]
@@ -57,6 +57,9 @@ class Spatial(Analysis):
 
     def tables(self, run: FinishedRun) -> Tables:
         tiles = _read_tile_scores(self.tile_scores or _find_tile_scores(run, self.sample))
+        tiles = tiles.filter([*POSITION, *self.chosen_dlvs(run)])
+        if tiles.shape[1] == len(POSITION):
+            return {"spatial": pd.DataFrame(columns=["dlv", "gene", "r", "p", "fdr"])}
         geometry = read_alignment(self.alignment), read_pixel_size(self.transcripts)
         counts = bin_transcripts(read_transcripts(self.transcripts), tiles, *geometry)
         genes = self.genes or None
@@ -65,7 +68,7 @@ class Spatial(Analysis):
     @staticmethod
     def section(tables: Tables) -> Section:
         table = tables["spatial"]
-        dlvs = sorted(table["dlv"].unique(), key=lambda dlv: (len(dlv), dlv))[:MOST_DLVS_SHOWN]
+        dlvs = shown_dlvs(table["dlv"])
         r, fdr = (
             table.pivot(index="gene", columns="dlv", values=values)
             .reindex(index=table["gene"].unique()[:20], columns=dlvs)

@@ -11,25 +11,48 @@ from dlvpm_dist import storage
 from dlvpm_dist.analysis.base import Tables
 from dlvpm_dist.analysis.finished_run import LINEAR_START, FinishedRun
 from dlvpm_dist.analysis.held_out import Estimate, confound_leakage, edge_correlations
-from dlvpm_dist.analysis.novelty import judge_dlvs
+from dlvpm_dist.analysis.scores import consensus_scores
+from dlvpm_dist.analysis.verdicts import MOST_INFLUENCES, judge_run
 from dlvpm_dist.baselines.problem import Scorer, projection_scorer, scores_of, training_shards
 from dlvpm_dist.data.score_table import dlv_names
 from dlvpm_dist.maths.agreement import Agreement
+from dlvpm_dist.readers.ids.headings import looks_like_batch
 
 if TYPE_CHECKING:
     from dlvpm_dist.training.worker import Trainer
 
 _MOST_PATIENTS_FOR_LEAKAGE = 5000
-_MOST_INFLUENCES = 2**26
+_MOST_COLUMNS_TRIED, _MOST_LEVELS, _MOSTLY = 200, 300, 0.5
 
 
 def summary_tables(run: FinishedRun, train: "Trainer") -> Tables:
-    """Give `overall`, `edges`, `dlvs` and `correlations`, and `leakage` if there are confounds."""
-    tables = _agreement(run, _linear_baseline(run, train))
+    """Give `overall`, `edges`, `dlvs` and `correlations`, and any `leakage` and `batches`."""
+    tables = _agreement(run, _linear_baseline(run, train)) | {"batches": _batches(run)}
     if (confounds := run.confounds()) is not None:
-        leakage = confound_leakage(run.scores("test", _MOST_PATIENTS_FOR_LEAKAGE), confounds)
-        tables |= {"leakage": leakage} if len(leakage) else {}
-    return tables
+        test = run.scores("test", most=_MOST_PATIENTS_FOR_LEAKAGE)
+        tables["leakage"] = confound_leakage(test, confounds)
+    return {name: table for name, table in tables.items() if len(table)}
+
+
+def _batches(run: FinishedRun) -> pd.DataFrame:
+    """Find the clinical columns, other than the confounds, that explain most of some DLV."""
+    if run.clinical is None:
+        return pd.DataFrame()
+    dlvs = consensus_scores(run.scores("train", "test", most=_MOST_PATIENTS_FOR_LEAKAGE))
+    table = run.clinical.drop(columns=run.cohort.confounds.columns).reindex(dlvs.index)
+    is_batch = pd.Series({name: looks_like_batch(name) for name in table}, dtype=bool)
+    candidates = {}
+    for name in is_batch.sort_values(ascending=False, kind="stable").index[:_MOST_COLUMNS_TRIED]:
+        if 2 <= table[name].nunique() <= min(_MOST_LEVELS, len(table) / 3):
+            candidates[name] = table[name].astype("category")
+        elif is_batch[name] and (values := pd.to_numeric(table[name], errors="coerce")).any():
+            candidates[name] = values
+    found = confound_leakage({"": dlvs}, pd.DataFrame(candidates))
+    if found.empty:
+        return found
+    found = found[(found["adjusted_r2"] >= _MOSTLY) & (found["p"] < 0.01 / len(found))]
+    found = found.drop(columns="view").rename(columns={"confound": "column"})
+    return found.assign(batch_like=found["column"].map(is_batch))
 
 
 def _agreement(run: FinishedRun, baseline: Scorer) -> Tables:
@@ -39,12 +62,13 @@ def _agreement(run: FinishedRun, baseline: Scorer) -> Tables:
     matched, linear_matched = (Agreement.of(each, views, run.job.paths) for each in (ours, linear))
     edges, dlvs = matched.edges, dlv_names(ours.shape[2])
     weights = [edge.weight for edge in edges]
-    stride = math.ceil(len(test) * len(edges) * len(dlvs) / _MOST_INFLUENCES)
+    stride = math.ceil(len(test) * len(edges) * len(dlvs) / MOST_INFLUENCES)
     (plain, free), (linear_plain, linear_free) = (
         [edge_correlations(scores[:, ::stride], views, edges, free) for free in (False, True)]
         for scores in (ours, linear)
     )
-    verdicts = judge_dlvs(run.stacked(cohort.layout.training), ours[:, ::stride], views, edges)
+    verdicts = run.remembered(judge_run)
+    assert verdicts is not None
     pairs = pd.DataFrame([edge[:2] for edge in edges], columns=["a", "b"])
     pairs["patients"] = matched.patients
     by_edge = Estimate(*(part.swapaxes(0, 1) for part in free)).mean()
@@ -76,7 +100,7 @@ def _agreement(run: FinishedRun, baseline: Scorer) -> Tables:
             foscttm=matched.edge_foscttm,
         ),
         "dlvs": pd.DataFrame({"dlv": dlvs, **_columns(by_dlv, linear_by_dlv.value)}).assign(
-            training=training, edges=len(edges), **verdicts
+            training=training, **verdicts
         ),
         "correlations": pairs.merge(pd.Series(dlvs, name="dlv"), "cross").assign(
             **_columns(plain, linear_plain.value)

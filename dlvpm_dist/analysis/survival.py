@@ -20,7 +20,13 @@ from dlvpm_dist.analysis.events import survival_outcome
 from dlvpm_dist.analysis.finished_run import FinishedRun
 from dlvpm_dist.analysis.inference import false_discovery_rates, stratified_folds
 from dlvpm_dist.analysis.kaplan_meier import kaplan_meier
-from dlvpm_dist.analysis.scores import Scores, consensus_scores, shared_patients, view_scores
+from dlvpm_dist.analysis.scores import (
+    Scores,
+    consensus_scores,
+    per_patient,
+    shared_patients,
+    view_scores,
+)
 from dlvpm_dist.config.comparators import OURS, method_title
 from dlvpm_dist.config.section import Names
 from dlvpm_dist.errors import UserError, import_extra, some
@@ -33,6 +39,7 @@ FEWEST_EVENTS = 5
 RISK_PENALTY = 0.01
 _RISK = "Predicted risk"
 _EVENTS_PER_TERM = 10
+_RATIOS = ["method", "term", "hazard_ratio", "low", "high", "p", "fdr", "joint_p"]
 
 
 class Survival(Inference):
@@ -42,6 +49,9 @@ class Survival(Inference):
     """The clinical column of follow-up times."""
     event: str
     """The clinical column that says whether the event was seen."""
+    follow_up: str | None = None
+    """The column of times for censored patients who have none in `time`, as in GDC's files.
+    Default: found by a name such as days_to_last_follow_up."""
     event_values: Names | None = None
     """The values of `event` that mean it was seen. Needed only where the coding is unclear."""
     covariates: Names = ()
@@ -51,6 +61,9 @@ class Survival(Inference):
     groups: Annotated[int, Field(ge=2, le=4)] = 2
     """The number of equal groups in a Kaplan-Meier plot."""
 
+    def clinical_columns(self) -> list[str]:
+        return [self.time, self.event, *filter(None, [self.follow_up]), *self.covariates]
+
     def check(self, run: FinishedRun) -> None:
         super().check(run)
         run.views(self.views)
@@ -58,7 +71,7 @@ class Survival(Inference):
         outcome, covariates = self._outcome(run), run.columns(self.covariates)
         if self.covariates:
             outcome = outcome[outcome.index.isin(covariates.dropna().index)]
-        if not run.applied and self.patients == "test":
+        if self.uses_test(run):
             test = run.cohort.layout.test
             outcome = outcome[outcome.index.isin(run.cohort.patients[test.start : test.stop])]
         require_events(outcome, 0)
@@ -71,7 +84,8 @@ class Survival(Inference):
         covariates = run.columns(self.covariates) if self.covariates else None
 
         def averaged(scores: Scores) -> pd.DataFrame:
-            return consensus_scores({v: view_scores(scores, v) for v in self.views or scores})
+            means = consensus_scores({v: view_scores(scores, v) for v in self.views or scores})
+            return per_patient(means, run.patient_of)
 
         def risk(method: str, covariates: pd.DataFrame | None, with_dlvs: bool = True) -> pd.Series:
             scores, train = self.for_prediction(run, method)
@@ -80,55 +94,47 @@ class Survival(Inference):
                 return cross_validated_risk(dlvs, outcome, covariates, confounds, seed=run.seed)
             return risk_scores(dlvs, outcome, train, covariates, confounds)
 
-        def ratios_of(method: str) -> pd.DataFrame:
-            return hazard_ratios(
-                averaged(self.held_out(run, method)), outcome, covariates, confounds
-            )
-
-        ratios, risks = {OURS: ratios_of(OURS)}, {method_title(OURS): risk(OURS, None)}
+        dlvs = averaged(self.held_out(run))[list(self.chosen_dlvs(run))]
+        ratios, risks = {}, {method_title(OURS): risk(OURS, None)}
+        if dlvs.shape[1]:
+            ratios[OURS] = hazard_ratios(dlvs, outcome, covariates, confounds)
         if covariates is not None:
             risks["DLVPM and covariates"] = risk(OURS, covariates)
             risks["Covariates alone"] = risk(OURS, covariates, with_dlvs=False)
-        for method in self.methods(run)[1:]:
+        for method in run.comparators:
             risks[method_title(method)] = risk(method, None)
             # A comparator whose scores repeat each other has a risk, but no ratio for each.
             with suppress(UserError):
-                ratios[method] = ratios_of(method)
+                theirs = averaged(self.held_out(run, method))
+                ratios[method] = hazard_ratios(theirs, outcome, covariates, confounds)
 
-        dlvs = averaged(self.held_out(run))
         dlvs = clear_confounds(dlvs, confounds, dlvs.index).iloc[:, :MOST_DLVS_SHOWN]
         splitters = {_RISK: risks[method_title(OURS)], **dict(dlvs.items())}
         curves = {name: kaplan_meier(by, outcome, self.groups) for name, by in splitters.items()}
         return {
-            "hazard_ratios": _stacked(ratios, "method"),
-            "concordance": concordance(pd.DataFrame(risks), outcome, seed=run.seed),
+            "hazard_ratios": _stacked(ratios, "method")
+            if ratios
+            else pd.DataFrame(columns=_RATIOS),
+            "concordance": concordance(pd.DataFrame(risks), outcome, seed=run.seed).assign(
+                validation=self.validation(run), coding=outcome.attrs["coding"]
+            ),
             "kaplan_meier": _stacked(curves, "score").assign(time_column=self.time),
         }
 
     @staticmethod
     def section(tables: Tables) -> Section:
         ratios, accuracy = tables["hazard_ratios"], tables["concordance"]
-        ratios = ratios[ratios["method"] == OURS]
-        terms = ratios["term"].where(ratios["fdr"].isna(), ratios["term"].map(dlv_title))
-        bounds = ratios[["hazard_ratio", "low", "high"]].to_numpy()[:30]
-        c_indices = accuracy[["c_index", "low", "high"]].to_numpy()
-        parts: list[Part] = [
-            Figure("Hazard ratios", charts.forest(terms[:30], bounds, "Hazard ratio", 1, log=True)),
-            Figure("Held-out C-index", charts.forest(accuracy["model"], c_indices, "C-index", 0.5)),
-        ]
-        cox = {
-            "Term": terms,
-            "Hazard ratio": intervals(ratios, "hazard_ratio"),
-            "p": p_values(ratios["p"]),
-            "FDR": p_values(ratios["fdr"]),
-            "Proportional hazards p": p_values(ratios["proportional_p"]),
-        }
+        finding, parts = _cox_model(ratios[ratios["method"] == OURS])
+        c_indices, ours = accuracy[["c_index", "low", "high"]].to_numpy(), accuracy.iloc[0]
         against = {
             "Model": accuracy["model"],
             "C-index": intervals(accuracy, "c_index"),
             "Difference from DLVPM": intervals(accuracy, "difference", "difference_"),
         }
-        parts += [Table(cox, "The Cox model", True), Table(against, "C-indices, paired", True)]
+        parts.insert(
+            1, Figure("C-index", charts.forest(accuracy["model"], c_indices, "C-index", 0.5))
+        )
+        parts.append(Table(against, "C-indices, paired", True))
         for score, steps in tables["kaplan_meier"].groupby("score", sort=False):
             curves = {
                 f"{group} (n = {rows['at_risk'].max():,})": rows.rename(
@@ -140,27 +146,44 @@ class Survival(Inference):
             plot = charts.lines(curves, first["time_column"], "Share without the event", steps=True)
             title = score if score == _RISK else dlv_title(score)
             parts.append(Figure(f"{title}: log-rank p = {p_value(first['logrank_p'])}", plot, True))
-        patients, events, joint_p = ratios.iloc[0][["patients", "events", "joint_p"]]
-        beyond = " beyond the covariates" if ratios["fdr"].isna().any() else ""
-        few = bool(events < _EVENTS_PER_TERM * len(ratios))
         return Section(
             "Survival",
-            f"The DLVs rank patients' risk with a held-out C-index of {against['C-index'][0]}, "
-            f"where 0.5 is chance. Tested together{beyond}, they give p = {p_value(joint_p)} "
-            f"({events:,} events in {patients:,} patients)."
-            + few
-            * f" That is few events for {len(ratios)} terms, so read single ratios with care.",
+            f"The model ranks risk with a C-index of {against['C-index'][0]}, where 0.5 is chance "
+            f"({ours['events']:,} events in {ours['patients']:,} patients; {ours['validation']}). "
+            f"{finding} {ours['coding']}",
             "A hazard ratio above 1 means earlier events, for each standard deviation of a DLV or "
             "each unit of a covariate; an arrow marks an interval that runs off the axis. The "
-            "C-index is the share of pairs of patients put in the right order by a Cox model "
-            "fitted on others. Kaplan-Meier curves split patients into equal groups, with no "
-            "search for a cut-point.",
+            "C-index is the share of pairs of patients put in the right order by a Cox model of "
+            "all the DLVs, fitted on other patients. Kaplan-Meier curves split patients into "
+            "equal groups, with no search for a cut-point.",
             parts,
         )
 
     def _outcome(self, run: FinishedRun) -> pd.DataFrame:
-        columns = run.columns([self.time, self.event])
-        return survival_outcome(columns, self.time, self.event, self.event_values)
+        run.columns([self.time, self.event])
+        return survival_outcome(
+            run.clinical, self.time, self.event, self.event_values, self.follow_up
+        )
+
+
+def _cox_model(ratios: pd.DataFrame) -> tuple[str, list[Part]]:
+    if ratios.empty:
+        return "No DLV holds up, so none is given a hazard ratio.", []
+    terms = ratios["term"].where(ratios["fdr"].isna(), ratios["term"].map(dlv_title))
+    bounds = ratios[["hazard_ratio", "low", "high"]].to_numpy()[:30]
+    columns = {
+        "Term": terms,
+        "Hazard ratio": intervals(ratios, "hazard_ratio"),
+        "p": p_values(ratios["p"]),
+        "FDR": p_values(ratios["fdr"]),
+        "Proportional hazards p": p_values(ratios["proportional_p"]),
+    }
+    plot = charts.forest(terms[:30], bounds, "Hazard ratio", 1, log=True)
+    beyond = " beyond the covariates" if ratios["fdr"].isna().any() else ""
+    finding = f"Tested together{beyond}, the DLVs give p = {p_value(ratios['joint_p'].iloc[0])}."
+    if ratios["events"].iloc[0] < _EVENTS_PER_TERM * len(ratios):
+        finding += f" The events are few for {len(ratios)} terms, so read single ratios with care."
+    return finding, [Figure("Hazard ratios", plot), Table(columns, "The Cox model", True)]
 
 
 def hazard_ratios(

@@ -99,6 +99,11 @@ class Settings(Section):
         return False
 
     @property
+    def clinical_columns(self) -> list[str]:
+        """The columns that serve as outcomes, labels or confounds, and so never as features."""
+        return [confound.column for confound in self.confounds]
+
+    @property
     def own_encoders(self) -> dict[str, str]:
         """The import paths of the user's own encoders, by view."""
         encoders = {view: self.encoder_of(view).encoder for view in self.views}

@@ -42,7 +42,8 @@ class NewCohort(Section):
                     f"--set {dotted}: begin with a view that is given, or with clinical, as in "
                     f"rna.samples_in=columns. {suggestion(name, sections)}"
                 )
-            sections[name][key] = _listed(value) if key == "ignore_columns" else value
+            is_nested = key == "ignore_columns" or value.startswith(("[", "{"))
+            sections[name][key] = _nested(value) if is_nested else value
         return validated(cls, given)
 
 
@@ -59,5 +60,9 @@ def by_name(pairs: Sequence[str], option: str, example: str) -> dict[str, str]:
     return found
 
 
-def _listed(text: str) -> list[str]:
-    return [item.strip(" '\"") for item in text.removeprefix("[").removesuffix("]").split(",")]
+def _nested(text: str) -> list[str] | dict[str, str]:
+    """Read `[a, b]` or `{a: b}`. It is not YAML, in which `*_mut` would be an alias."""
+    items = [item.strip(" '\"") for item in text.strip("[]{}").split(",") if item.strip()]
+    if not text.startswith("{"):
+        return items
+    return {key.strip(): value.strip() for key, _, value in (i.partition(":") for i in items)}

@@ -9,7 +9,11 @@ import numpy as np
 import pandas as pd
 
 from dlvpm_dist import storage
+from dlvpm_dist.data.blocks import dense
 from dlvpm_dist.data.confound_coding import ConfoundCoding
+from dlvpm_dist.data.copied_features import MOST_ROWS, clinical_copies
+from dlvpm_dist.data.families import Families
+from dlvpm_dist.data.leftover_confounds import UNKNOWN
 from dlvpm_dist.data.preprocessing import Preprocessor, confound_mask, confound_owners
 from dlvpm_dist.data.rows import Rows
 from dlvpm_dist.data.score_table import frames_by_view, score_table
@@ -163,6 +167,7 @@ class Cohort:
     clinical: pd.DataFrame | None
     account: dict[str, list[str]]
     """By heading: what was read, how it was understood, and what was dropped and why."""
+    families: Families
     pretrained: Mapping[str, Mapping[str, np.ndarray]] = field(default_factory=dict)
     """By view: layers that were trained earlier, for its encoder to adopt."""
 
@@ -181,7 +186,25 @@ class Cohort:
         split = pd.Series(np.repeat(["train", "test", "unadjusted"], sizes), self.patients, object)
         return score_table(frames_by_view(scores, self.views, self.patients), split)
 
+    def features_among(self, columns: Sequence[str]) -> dict[str, str]:
+        """Find the clinical columns that are also features, and name a view that has each."""
+        if self.clinical is None or (used := self.clinical.filter(set(columns))).empty:
+            return {}
+        found: dict[str, str] = {}
+        for number, (view, preprocessor) in enumerate(self.preprocessors.items()):
+            rows = np.flatnonzero(self.sample.present[:, number])[:MOST_ROWS]
+            names = [self.patients[index] for index in self.sample.index[rows]]
+            values = pd.DataFrame(
+                dense(self.sample.views[number][rows]), names, preprocessor.features
+            )
+            found |= dict.fromkeys(clinical_copies(values, used).values(), view)
+        return found
+
     def batches(self, rows: range) -> np.ndarray:
         """For held-out rows, what the model could not remove: see `ConfoundCoding.batches`."""
-        fitted, samples = self.patients[: rows.start], self.patients[rows.start : rows.stop]
-        return self.confounds.batches(self.clinical, samples, fitted)
+        return self.batches_of(self.patients[rows.start : rows.stop], self.patients[: rows.start])
+
+    def batches_of(self, samples: Sequence[str], fitted: Sequence[str]) -> np.ndarray:
+        """As `batches`, by name. A copy of another sample is left out, as an unknown one is."""
+        codes = self.confounds.batches(self.clinical, samples, fitted)
+        return np.where(pd.Index(samples).isin(self.families.copies), UNKNOWN, codes)

@@ -1,13 +1,13 @@
 """One view's raw numbers, which may be too many to hold at once."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from dlvpm_dist.data.blocks import Block, as_block, dense, stacked
+from dlvpm_dist.data.blocks import Block, as_block, dense, stacked, take_columns
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,12 @@ class Matrix:
         pieces = [Piece(p.samples, partial(_same, _contiguous(p.read()))) for p in self.pieces]
         return replace(self, pieces=pieces)
 
+    def without(self, names: Collection[str]) -> "Matrix":
+        """Leave out some features."""
+        kept = np.flatnonzero([name not in names for name in self.features])
+        pieces = [Piece(p.samples, partial(_columns, p.read, kept)) for p in self.pieces]
+        return replace(self, features=[self.features[i] for i in kept.tolist()], pieces=pieces)
+
     def to_numpy(self) -> np.ndarray:
         return dense(self.read())
 
@@ -62,6 +68,10 @@ class Matrix:
 
 def _contiguous(block: Block) -> Block:
     return np.ascontiguousarray(block) if isinstance(block, np.ndarray) else block
+
+
+def _columns(read: Callable[[], Block], columns: np.ndarray) -> Block:
+    return take_columns(read(), columns)
 
 
 def _same(block: Block) -> Block:
@@ -77,3 +87,5 @@ class RawCohort:
     """Indexed by sample. Cells are text, or NaN where missing."""
     notes: dict[str, list[str]] = field(default_factory=dict)
     """For each view and for "clinical": how it was understood, and what was dropped and why."""
+    patient_column: str | None = None
+    """The clinical column that says whose each sample is, if there is one."""

@@ -5,6 +5,7 @@ learnt from the views here is learnt from the inner samples, so validation is as
 """
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from dlvpm_dist import streams
 from dlvpm_dist.config.job import HistologyView, Settings
 from dlvpm_dist.data.cohort import Cohort, Layout, Shards, shard_bounds
 from dlvpm_dist.data.confound_coding import ConfoundCoding, blank_confounds
+from dlvpm_dist.data.copied_features import clinical_copies, refuse_copied_views, some_rows
 from dlvpm_dist.data.depth_confounds import remove_shared_depths
 from dlvpm_dist.data.matrix import RawCohort
 from dlvpm_dist.data.pieces import Runner, run_in_turn
@@ -52,6 +54,7 @@ def prepare_cohort(
     confounds = coding.encode(raw.clinical, samples)
     sampled = _sample_indices(n_training, list(shared.values()))
     fitted: dict[str, FittedView] = {}
+    raw = _without_clinical_copies(raw, settings, index[:n_inner])
     for name, options in settings.views.items():
         with naming_view(name):
             as_paper = settings.preset == "paper" and not isinstance(options, HistologyView)
@@ -63,6 +66,7 @@ def prepare_cohort(
         views = [one.sample for one in fitted.values()]
         return Rows(sampled, views, present[sampled], confounds[sampled])
 
+    refuse_copied_views(sample().before(n_inner), list(fitted), settings.paths)
     depths = remove_shared_depths(
         fitted, raw.views, settings.paths, index, sample().before(n_inner), runner
     )
@@ -107,7 +111,23 @@ def prepare_cohort(
     account["Confounds"] = coding.describe(raw.clinical, samples[:n_judged])
     account = {heading: lines for heading, lines in account.items() if lines}
     clinical = None if raw.clinical is None else raw.clinical.reindex(samples)
-    return Cohort(samples, preprocessors, coding, shards, in_sample, clinical, account)
+    families = partition.families
+    return Cohort(samples, preprocessors, coding, shards, in_sample, clinical, account, families)
+
+
+def _without_clinical_copies(raw: RawCohort, settings: Settings, inner: pd.Index) -> RawCohort:
+    """Leave out of each view the features that are the job's outcomes, labels or confounds."""
+    if raw.clinical is None or (used := raw.clinical.filter(settings.clinical_columns)).empty:
+        return raw
+    views, notes = dict(raw.views), dict(raw.notes)
+    for name, matrix in raw.views.items():
+        if copies := clinical_copies(some_rows(matrix, inner), used):
+            named = (f if f == column else f"{f} ({column})" for f, column in copies.items())
+            note = (
+                f"Left out the job's own clinical columns, which are no features: {some(named, 9)}"
+            )
+            views[name], notes[name] = matrix.without(copies), [*notes.get(name, []), note]
+    return replace(raw, views=views, notes=notes)
 
 
 def _roles(
@@ -135,7 +155,7 @@ def _roles(
             f"{lacking}, so its effect cannot be removed from them. They are scored as "
             f"`unadjusted`, and neither train nor test the model: {some(sorted(unadjusted))}"
         )
-    validation = draw_validation(raw, training, settings)
+    validation = draw_validation(raw, training, settings, partition.families)
     order = np.random.default_rng([settings.seed, streams.SAMPLE_ORDER]).permutation(len(training))
     shuffled = [training[i] for i in order]
     inner = [sample for sample in shuffled if sample not in validation]

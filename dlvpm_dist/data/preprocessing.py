@@ -106,18 +106,10 @@ def confound_mask(owners: Sequence[int | None], n_views: int) -> np.ndarray:
     return np.array(mask, np.float32).reshape(n_views, len(owners))
 
 
-def choose_features(
-    names: Sequence[str], summary: FeatureSummary, top_variance: float | None
-) -> np.ndarray:
-    """The columns to keep, in order of name, so that their order in the file cannot matter."""
+def varying_features(names: Sequence[str], summary: FeatureSummary) -> np.ndarray:
+    """List the columns that vary, in order of name, so that the file's order cannot matter."""
     by_name = np.array(sorted(range(len(names)), key=names.__getitem__), dtype=np.int64)
-    varying = by_name[(summary.high > summary.low)[by_name]]
-    if top_variance is None or top_variance == 1:
-        return varying
-    count = int(top_variance) if top_variance > 1 else max(1, round(top_variance * len(names)))
-    # Rounding to float32 makes equal variances tie, whatever the order of summation.
-    variance = summary.variance[varying].astype(np.float32)
-    return varying[np.sort(np.argsort(-variance, kind="stable")[:count])]
+    return by_name[(summary.high > summary.low)[by_name]]
 
 
 def fit_preprocessor(
@@ -140,7 +132,7 @@ def fit_preprocessor(
 def fit_ranks(features: Sequence[str], raw: np.ndarray) -> tuple[Preprocessor, np.ndarray]:
     """A rank-normal preprocessor for rows held in memory, and the columns that it takes."""
     summary = FeatureSummary.of(raw, log=False)
-    kept = choose_features(features, summary, None)
+    kept = varying_features(features, summary)
     if not len(kept):
         raise UserError("No feature varies between these samples.")
     names = [features[i] for i in kept]

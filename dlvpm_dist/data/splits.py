@@ -11,7 +11,9 @@ from dlvpm_dist import streams
 from dlvpm_dist.config.cohort import CrossValidation, Filter, Selection, Split
 from dlvpm_dist.config.job import Settings
 from dlvpm_dist.data.clinical import clinical_column, numbers
+from dlvpm_dist.data.families import Families, identical_pairs, pairs_of_one_patient
 from dlvpm_dist.data.matrix import RawCohort
+from dlvpm_dist.data.pieces import Runner, run_in_turn
 from dlvpm_dist.errors import UserError, some
 
 # Fewer validation samples than this cannot tell two models apart. More than this add nothing.
@@ -23,12 +25,18 @@ class Partition:
     training: list[str]
     test: list[str]
     notes: list[str] = field(default_factory=list)
+    families: Families = field(default_factory=Families)
 
 
 def divide(
-    raw: RawCohort, selection: Selection, split: Split, seed: int, test_ids: Sequence[str] = ()
+    raw: RawCohort,
+    selection: Selection,
+    split: Split,
+    seed: int,
+    test_ids: Sequence[str] = (),
+    runner: Runner = run_in_turn,
 ) -> Partition:
-    """`test_ids` is the content of the file that `split` names, if it names one."""
+    """Choose the samples and split them. `test_ids` are those of the file that `split` names."""
     notes: list[str] = []
     have = [set(matrix.samples) for matrix in raw.views.values()]
     everyone = set.union(*have)
@@ -49,6 +57,7 @@ def divide(
         failing = some(values[~passes].fillna("no value").unique(), 4)
         patients = keep(values.index[passes], f"that fail the filter on {name} ({failing})")
 
+    families = _families(raw, patients, split, runner, notes)
     if split.test_ids:
         test = set(test_ids)
         if not test & everyone:
@@ -58,8 +67,10 @@ def divide(
             )
         if unknown := sorted(test - everyone):
             notes.append(f"{len(unknown):,} test IDs are in no view: {some(unknown)}")
+        groups = families.members(patients).values() if families.first else ()
+        test.update(*(group for group in groups if not test.isdisjoint(group)))
     else:
-        test = set(draw_test(patients, raw.clinical, split, seed))
+        test = set(draw_test(patients, raw.clinical, split, seed, families))
 
     for name, fewest in selection.min_patients.items():
         values = clinical_column(raw.clinical, name, patients)
@@ -68,7 +79,25 @@ def divide(
         large = values.map(counted.value_counts()) >= fewest
         patients = keep(values.index[large], f"whose {name} has under {fewest} training samples")
     training = [patient for patient in patients if patient not in test]
-    return Partition(training, [patient for patient in patients if patient in test], notes)
+    return Partition(training, [p for p in patients if p in test], notes, families)
+
+
+def _families(
+    raw: RawCohort, samples: list[str], split: Split, runner: Runner, notes: list[str]
+) -> Families:
+    identical, related = identical_pairs(raw, samples, runner), []
+    if identical:
+        named = some(f"{a} and {b}" for a, b in sorted(map(sorted, identical)))
+        notes.append(
+            f"Some samples have the very same values in a view: {named}. They stay on one side of "
+            "each split, and count once in held-out figures"
+        )
+    # A user who chose the split has decided this already.
+    if raw.patient_column and not (split.by or split.test_ids):
+        related = pairs_of_one_patient(clinical_column(raw.clinical, raw.patient_column, samples))
+    if related:
+        notes.append(f"The samples of one {raw.patient_column} stay on one side of each split")
+    return Families.of(identical, related)
 
 
 def folds(
@@ -77,9 +106,11 @@ def folds(
     split: Split,
     plan: CrossValidation,
     seed: int,
+    families: Families,
 ) -> Iterator[tuple[int, int, Partition]]:
-    """(repeat, fold, partition): within a repeat, each sample is tested once."""
-    names = np.array(sorted(patients), dtype=object)
+    """Yield each repeat's folds, with their numbers. In a repeat, each sample is tested once."""
+    members = families.members(sorted(patients))
+    names = np.array(list(members), dtype=object)
     for repeat in range(plan.repeats):
         units = _shuffled_units(
             names, clinical, split, np.random.default_rng([seed, streams.FOLDS, repeat])
@@ -92,11 +123,9 @@ def folds(
             fold_of[unit] = smallest = sizes.argmin()
             sizes[smallest] += len(unit)
         for fold in range(plan.folds):
-            yield (
-                repeat,
-                fold,
-                Partition(list(names[fold_of != fold]), list(names[fold_of == fold])),
-            )
+            roles = names[fold_of != fold], names[fold_of == fold]
+            training, test = ([s for first in role for s in members[first]] for role in roles)
+            yield repeat, fold, Partition(training, test, families=families)
 
 
 def _passes(values: pd.Series, condition: Filter) -> pd.Series:
@@ -113,8 +142,19 @@ def _passes(values: pd.Series, condition: Filter) -> pd.Series:
 
 
 def draw_test(
-    patients: Sequence[str], clinical: pd.DataFrame | None, split: Split, seed: int
+    samples: Sequence[str],
+    clinical: pd.DataFrame | None,
+    split: Split,
+    seed: int,
+    families: Families,
 ) -> list[str]:
+    """Draw whole families, each of which goes by its first sample's clinical values."""
+    members = families.members(samples)
+    drawn = _draw(list(members), clinical, split, seed)
+    return [sample for first in drawn for sample in members[first]]
+
+
+def _draw(patients: list[str], clinical: pd.DataFrame | None, split: Split, seed: int) -> list[str]:
     units = _shuffled_units(
         patients, clinical, split, np.random.default_rng([seed, streams.TEST_SPLIT])
     )
@@ -134,7 +174,9 @@ def draw_test(
     return [patients[i] for i in test]
 
 
-def draw_validation(raw: RawCohort, training: Sequence[str], settings: Settings) -> set[str]:
+def draw_validation(
+    raw: RawCohort, training: Sequence[str], settings: Settings, families: Families
+) -> set[str]:
     """The training samples on which every choice is judged, drawn as the test samples were.
 
     There are none if they would be too few, or would leave an edge too few to fit.
@@ -144,7 +186,7 @@ def draw_validation(raw: RawCohort, training: Sequence[str], settings: Settings)
     if split.by and clinical_column(raw.clinical, split.by, training).nunique(dropna=False) < 2:
         changes["by"] = None
     split = split.model_copy(update=changes)
-    validation = set(draw_test(training, raw.clinical, split, settings.seed + 1))
+    validation = set(draw_test(training, raw.clinical, split, settings.seed + 1, families))
     inner = set(training) - validation
     have = {name: inner.intersection(raw.views[name].samples) for name in settings.views}
     leaves_enough = all(len(have[a] & have[b]) >= needed for a, b, _ in settings.paths)

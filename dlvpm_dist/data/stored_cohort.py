@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 
 from dlvpm_dist import formats, storage
 from dlvpm_dist.data.cohort import Cohort, Layout, Shards
+from dlvpm_dist.data.families import Families
 from dlvpm_dist.data.shards import read_shard, write_shard
 from dlvpm_dist.data.stored_preprocessing import load_preprocessing, save_preprocessing
 
@@ -29,7 +30,8 @@ def save_cohort(cohort: Cohort, folder: str) -> Cohort:
     ]
     with storage.create_file(storage.join(folder, "patients.parquet")) as file:
         pq.write_table(pa.table(columns, names=["", *map(str, clinical.columns)]), file)
-    formats.write_manifest(folder, "cohort", {"layout": asdict(layout), "account": cohort.account})
+    content = {"account": cohort.account, "families": cohort.families.model_dump()}
+    formats.write_manifest(folder, "cohort", {"layout": asdict(layout)} | content)
     return replace(cohort, shards=shards)
 
 
@@ -53,4 +55,5 @@ def load_cohort(folder: str) -> Cohort:
     if table.num_columns > 1:
         clinical = table.remove_column(0).to_pandas().set_axis(patients)
         clinical = clinical.where(clinical.notna())
-    return Cohort(patients, preprocessors, confounds, shards, sample, clinical, manifest["account"])
+    account, families = manifest["account"], Families(**manifest["families"])
+    return Cohort(patients, preprocessors, confounds, shards, sample, clinical, account, families)

@@ -13,8 +13,9 @@ from dlvpm_dist.data.counts import DepthScaling, are_counts, may_be_counts
 from dlvpm_dist.data.feature_summary import FeatureSummary
 from dlvpm_dist.data.matrix import Matrix
 from dlvpm_dist.data.pieces import AlignedView, Recipe, Runner
-from dlvpm_dist.data.preprocessing import choose_features, fit_preprocessor
+from dlvpm_dist.data.preprocessing import fit_preprocessor, varying_features
 from dlvpm_dist.data.sparse_view import ViewValues
+from dlvpm_dist.data.variance_filter import most_variable
 from dlvpm_dist.errors import UserError
 
 MOST_FEATURES = 500_000
@@ -76,7 +77,7 @@ def fit_view(
     top_variance = options.top_variance
     if filters_as_paper and top_variance is None:
         top_variance = _share_kept_by_paper(matrix.features, summary, notes)
-    columns = _columns(matrix, summary, top_variance, notes)
+    columns = _columns(matrix.features, fitted, summary, log, top_variance, notes)
     summary = summary[columns]
 
     view = AlignedView.of(matrix, samples, runner)
@@ -143,18 +144,22 @@ def _share_kept_by_paper(
 
 
 def _columns(
-    matrix: Matrix, summary: FeatureSummary, top_variance: float | None, notes: list[str]
+    features: Sequence[str],
+    fitted: AlignedView,
+    summary: FeatureSummary,
+    is_logged: bool,
+    top_variance: float | None,
+    notes: list[str],
 ) -> np.ndarray:
-    columns = choose_features(matrix.features, summary, top_variance)
+    columns, top = varying_features(features, summary), top_variance or 1
     if not len(columns):
         raise UserError("no feature varies between the training samples.")
+    if constant := len(features) - len(columns):
+        notes.append(f"Dropped {constant:,} features that do not vary in training samples")
+    if (count := int(top) if top > 1 else max(1, round(top * len(features)))) < len(columns):
+        columns = most_variable(fitted, summary, is_logged, columns, count, notes)
     if len(columns) > MOST_FEATURES:
         raise UserError(
             f"{len(columns):,} features exceed the limit of {MOST_FEATURES:,}. Set top_variance."
         )
-    varying = int((summary.high > summary.low).sum())
-    if constant := len(matrix.features) - varying:
-        notes.append(f"Dropped {constant:,} features that do not vary in training samples")
-    if len(columns) < varying:
-        notes.append(f"Kept the {len(columns):,} most variable of {varying:,} features")
     return columns

@@ -1,7 +1,7 @@
 """Scoring a new cohort's view with a trained model."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from dlvpm_dist.data.blocks import Block, dense
 from dlvpm_dist.data.confound_coding import ConfoundCoding
 from dlvpm_dist.data.counts import Totals
 from dlvpm_dist.data.feature_names import match_features
+from dlvpm_dist.data.filled_features import filled_features
 from dlvpm_dist.data.leftover_confounds import without_leftovers
 from dlvpm_dist.data.matrix import Matrix
 from dlvpm_dist.data.new_view import NewView, Survey
@@ -92,15 +93,23 @@ class _Scorer:
     notes: list[str] = field(default_factory=list)
     cautions: list[str] = field(default_factory=list)
 
-    def run(self, clinical: pd.DataFrame | None, runner: Runner) -> ScoredView:
+    def run(self, clinical: pd.DataFrame | None, runner: Runner, hint: str = "") -> ScoredView:
         bundle, trained = self.bundle, self.bundle.preprocessors[self.view]
         matrix, units_fault = self._at_training_depth()
         new = NewView(matrix, match_features(trained.features, matrix.features), runner)
         found = new.columns >= 0
-        coverage = self._covered(found, f"Its own features include {some(matrix.features)}.")
+        coverage = self._covered(
+            found, hint or f"Its own features include {some(matrix.features)}."
+        )
         usable = np.flatnonzero(found | matrix.absent_is_zero)
         check = ScaleCheck.of(trained, usable, bundle.n_training(self.view))
         survey = new.survey(check)
+        if self.options.check_scale and not (matrix.absent_is_zero or hint):
+            filled = [
+                matrix.features[i] for i in new.columns[filled_features(trained, survey.sample)]
+            ]
+            if filled:
+                return self._run_without(filled, clinical, runner)
         if (found & ~survey.measured).any():
             coverage = self._covered(found & survey.measured, "A column of blanks is absent.")
 
@@ -123,6 +132,16 @@ class _Scorer:
         scores = orthonormalized(scores) if transferred else scores
         frame = pd.DataFrame(scores, index, dlv_names(scores.shape[1]))
         return ScoredView(frame, coverage, transferred, self.notes, self.cautions)
+
+    def _run_without(
+        self, filled: list[str], clinical: pd.DataFrame | None, runner: Runner
+    ) -> ScoredView:
+        text = (
+            f"{len(filled):,} feature(s) are constant in this cohort, as they never were in "
+            f"training, so they count as absent: {some(filled)}."
+        )
+        again = replace(self, matrix=self.matrix.without(set(filled)), notes=[], cautions=[text])
+        return again.run(clinical, runner, text)
 
     def _at_training_depth(self) -> tuple[Matrix, str | None]:
         """Counts are scaled as in training. Other values are left, with the reason."""
@@ -211,11 +230,13 @@ class _Scorer:
         absent, notes = coverage.features - coverage.found, self.notes
         if self.matrix.absent_is_zero:
             notes.append(f"{absent:,} of the model's {coverage.features:,} genes have no call: 0")
-            if coverage.found < _COVERAGE_OF_A_PANEL * coverage.expected:
+            has_few = coverage.found < _COVERAGE_OF_A_PANEL * coverage.expected
+            if has_few or coverage.weight < _COVERAGE_OF_A_PANEL:
                 self.cautions.append(
                     f"{coverage.found:,} of the model's genes are mutated, where so many samples "
-                    f"should show {coverage.expected:,}. If they come from a targeted panel, the "
-                    "rest are wrongly taken as unmutated: give it as a matrix of just its genes."
+                    f"should show {coverage.expected:,}, and they carry {coverage.weight:.0%} of "
+                    "the usual weight. If they come from a targeted panel, the rest are wrongly "
+                    "taken as unmutated: name its genes with `gene_panels`."
                 )
         else:
             notes.append(f"Coverage: {coverage}")

@@ -45,12 +45,26 @@ def check_analysis(run: FinishedRun, analysis: Analysis) -> None:
         raise UserError(f"Give a training run's folder. On an applied cohort, only {able} work.")
     run.views(getattr(analysis, "views", ()))
     analysis.check(run)
+    columns = [] if run.applied else analysis.clinical_columns()
+    for column, view in run.cohort.features_among(columns).items() if columns else ():
+        raise UserError(
+            f"'{column}' is also a feature of the view '{view}', so the model has seen it. Name "
+            "this analysis in the job and run that with --overwrite, or list the feature under "
+            "the view's `ignore_columns`."
+        )
 
 
 def section_of(run: FinishedRun, name: str) -> Section:
-    tables, basis = _stored(run, name)
+    tables, kept = _stored(run, name)
+    if kept.get("outdated"):
+        finding = f"An earlier release made these tables. Run `dlvpm {name}` for today's tests."
+        section = Section(name.title(), finding, "", [])
+    elif all(table.empty for table in tables.values()):
+        section = Section(name.title(), "No DLV holds up, so there is nothing to test.", "", [])
+    else:
+        section = analysis_class(name).section(tables)
     files = [f"analyses/{name}/{title}.csv" for title in tables]
-    return replace(analysis_class(name).section(tables), basis=basis, files=files)
+    return replace(section, basis=kept["basis"], files=files)
 
 
 def _keep(run: FinishedRun, name: str, analysis: Analysis, draft: Draft) -> None:
@@ -59,7 +73,9 @@ def _keep(run: FinishedRun, name: str, analysis: Analysis, draft: Draft) -> None
     # A job replaces what a job made. A command adds to it, and what a command added stays.
     earlier = folder.is_intact(stage := f"analyze.{name}") and folder.stages[stage]
     if earlier and analysis.subject and not (earlier.by_job and folder.by_job):
-        tables, basis = _merged(tables, basis, *_stored(run, name), list(analysis.subject))
+        old, kept = _stored(run, name)
+        if not kept.get("outdated"):
+            tables, basis = _merged(tables, basis, old, kept["basis"], list(analysis.subject))
     out = draft.location("analyses", name)
     for title, table in tables.items():
         write_table(out, title, table)
@@ -75,14 +91,15 @@ def _merged(
     for title in tables.keys() & earlier.keys():
         old, new = (pd.MultiIndex.from_frame(t[title][subject]) for t in (earlier, tables))
         if len(rows := earlier[title][~old.isin(new)]):
-            merged[title], others = pd.concat([rows, tables[title]], ignore_index=True), rows
+            parts = [part for part in (rows, tables[title]) if len(part)]
+            merged[title], others = pd.concat(parts, ignore_index=True), rows
     if len(others) and earlier_basis != basis:
         names = listing(others[subject].drop_duplicates().agg(" / ".join, axis=1))
         basis += f" The results for {names} are earlier ones. {earlier_basis}"
     return merged, basis
 
 
-def _stored(run: FinishedRun, name: str) -> tuple[Tables, str]:
+def _stored(run: FinishedRun, name: str) -> tuple[Tables, formats.Manifest]:
     kept = formats.read_manifest(folder := run.location(f"analyses/{name}"), "analysis")
     tables = {key: read_parquet(storage.join(folder, f"{key}.parquet")) for key in kept["tables"]}
-    return tables, kept["basis"]
+    return tables, kept

@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from dlvpm_dist import formats, storage
+from dlvpm_dist.analysis.verdicts import VERDICTS
 from dlvpm_dist.compute import Compute
+from dlvpm_dist.config.locations import resolve_location
 from dlvpm_dist.config.new_cohort import NewCohort, Scoring
 from dlvpm_dist.console.messages import heartbeat, say, show_table
 from dlvpm_dist.console.results import figure, show_account
-from dlvpm_dist.data.score_table import score_table, write_parquet
+from dlvpm_dist.data.score_table import read_parquet, score_table, write_parquet
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.inference.bundle import Bundle
 from dlvpm_dist.inference.scoring import ScoredView, agreement_of, score_view
@@ -61,6 +63,7 @@ def apply(
         agreement = agreement_of(bundle, frames, confounds)
         manifest = _manifest(model, cohort, options, scored, raw.notes)
         manifest |= {"confounds": bundle.confounds.columns, "agreement": agreement.as_json()}
+        manifest["holding_dlvs"] = _holding_dlvs(model)
 
         def build(draft: Draft) -> None:
             write_parquet(draft.location("scores.parquet"), table := score_table(frames, "test"))
@@ -86,6 +89,15 @@ def _refuse_to_replace(folder: RunFolder, cohort: NewCohort, embeds: bool, overw
         raise UserError(
             f"{folder.path} holds scores already. Choose another --out, or add --overwrite."
         )
+
+
+def _holding_dlvs(model: str) -> list[str] | None:
+    """List the DLVs that held up in the model's run, if it lies in one that has judged them."""
+    for path in (model, resolve_location("..", model))[: 1 + (storage.base_name(model) == "model")]:
+        if formats.has_manifest(path, "run") and (folder := RunFolder(path)).files(VERDICTS):
+            table = read_parquet(folder.location(VERDICTS))
+            return list(table["dlv"][table["holds_up"]]) if "holds_up" in table else None
+    return None
 
 
 def _confounds(bundle: Bundle, clinical: pd.DataFrame | None) -> pd.DataFrame | None:

@@ -95,7 +95,7 @@ def check_folds(run: FinishedRun) -> list[tuple[int, int, Partition]]:
             f"{job.model.n_dlvs} DLVs. Lower cross_validation.folds or model.n_dlvs."
         )
     judged = cohort.patients[: cohort.layout.n_adjusted]
-    return list(folds(judged, cohort.clinical, job.split, plan, job.seed))
+    return list(folds(judged, cohort.clinical, job.split, plan, job.seed, cohort.families))
 
 
 def _fit_folds(
@@ -141,9 +141,7 @@ def _summary(
     by_edge: dict[Any, list[np.ndarray]] = {edge: [] for edge in job.paths}
     for fold in every:
         test, matching = fold.load()
-        batches = cohort.confounds.batches(
-            cohort.clinical, fold.partition.test, fold.partition.training
-        )
+        batches = cohort.batches_of(fold.partition.test, fold.partition.training)
         agreement = Agreement.of(without_leftovers(test, batches), list(job.views), job.paths)
         scores += [agreement] if agreement.edges else []
         stability.append(np.abs(matching.correlations))

@@ -24,6 +24,11 @@ class Job(BaseJob):
         schema = create_model("Analyses", **{name: kinds[name] for name in wanted})
         return dict(schema.model_validate(keys, context=info.context))
 
+    @property
+    def clinical_columns(self) -> list[str]:
+        of_analyses = (name for each in self.analyses.values() for name in each.clinical_columns())
+        return list(dict.fromkeys([*super().clinical_columns, *of_analyses]))
+
 
 def load_job(location: str, overrides: Overrides = ()) -> Job:
     return load_settings(Job, location, overrides)

@@ -40,6 +40,7 @@ def prepare(
     folder: RunFolder,
     key: str,
     compute: Compute,
+    may_replace: bool,
 ) -> Cohort:
     """Split and preprocess the cohort. A `partition` is one that was decided before Twins."""
     now_doing("Reading and preparing the cohort")
@@ -53,15 +54,21 @@ def prepare(
     def build(draft: Draft) -> None:
         draft.clear()
         raw, out = read(), draft.location("cohort")
-        roles = partition or divide_cohort(raw, job)
+        roles = partition or divide_cohort(
+            raw, job, run_in_turn if is_small(raw, job) else compute.map
+        )
         made.append(prepare_partition(raw, roles, job, out, compute.map))
         save_cohort(made[0], out)
 
-    folder.ensure("prepare", key, build, [f"features/{view}" for view in job.histology])
-    location = folder.location("cohort")
-    cohort = made[0] if made else load_cohort(location)
+    reads = [f"features/{view}" for view in job.histology]
+    folder.ensure("prepare", key, build, reads)
+    cohort = made[0] if made else load_cohort(folder.location("cohort"))
+    # An analysis can be added without preparing again, unless its outcome was taken as a feature.
+    if not made and may_replace and cohort.features_among(job.clinical_columns):
+        folder.ensure("prepare", key, build, reads, again=True)
+        cohort = made[0]
     show_account(cohort.account)
-    return replace(cohort, shards=replace(cohort.shards, folder=location))
+    return replace(cohort, shards=replace(cohort.shards, folder=folder.location("cohort")))
 
 
 def read_views(job: BaseJob, embedded: Mapping[str, Embedded]) -> RawCohort:
@@ -73,12 +80,12 @@ def read_views(job: BaseJob, embedded: Mapping[str, Embedded]) -> RawCohort:
     return raw
 
 
-def divide_cohort(raw: RawCohort, job: BaseJob) -> Partition:
+def divide_cohort(raw: RawCohort, job: BaseJob, runner: Runner = run_in_turn) -> Partition:
     test_ids = []
     if job.split.test_ids:
         patients = sorted({sample for matrix in raw.views.values() for sample in matrix.samples})
         test_ids = read_ids(job.split.test_ids, patients)
-    return divide(raw, job.cohort, job.split, job.seed, test_ids)
+    return divide(raw, job.cohort, job.split, job.seed, test_ids, runner)
 
 
 def is_small(raw: RawCohort, settings: Settings) -> bool:

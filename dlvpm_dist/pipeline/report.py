@@ -7,7 +7,7 @@ import pandas as pd
 
 from dlvpm_dist import storage
 from dlvpm_dist.analysis.comparison import comparison_section
-from dlvpm_dist.analysis.finished_run import FinishedRun, patients_of
+from dlvpm_dist.analysis.finished_run import OUT_OF_FOLD, FinishedRun, patients_of
 from dlvpm_dist.analysis.registry import ANALYSES
 from dlvpm_dist.analysis.scores import consensus_scores
 from dlvpm_dist.analysis.summary import summary_tables
@@ -19,6 +19,7 @@ from dlvpm_dist.pipeline.compare import COMPARISON
 from dlvpm_dist.report.page import figure_files, render
 from dlvpm_dist.report.parts import Picture, Section
 from dlvpm_dist.report.sections import answer, patients, training
+from dlvpm_dist.report.sections.new_cohort import new_cohort
 from dlvpm_dist.report.table_files import write_table
 from dlvpm_dist.report.wording import counted, listing
 from dlvpm_dist.runs.folder import Draft
@@ -39,7 +40,7 @@ def report(
 
     def build(draft: Draft) -> None:
         draft.clear()
-        sections = {} if run.applied else _of_training(run, summary)
+        sections = _of_new_cohort(run) if run.applied else _of_training(run, summary)
         sections |= _of_results(run, summary, color_by)
         for file, figure in figure_files(sections).items():
             markup = figure.svg.markup(figure.title)
@@ -64,9 +65,13 @@ def _summary(run: FinishedRun, compute: Compute) -> dict[str, pd.DataFrame]:
         for name, table in summary_tables(run, compute.train).items():
             write_table(draft.location("summary"), name, table)
 
-    run.folder.ensure("summary", None, build, ["scores.parquet"])
+    run.folder.ensure("summary", None, build, ["scores.parquet", OUT_OF_FOLD])
     files = (PurePosixPath(file) for file in run.folder.files("summary"))
     return {f.stem: read_parquet(run.location(str(f))) for f in files if f.suffix == ".parquet"}
+
+
+def _of_new_cohort(run: FinishedRun) -> dict[str, Section]:
+    return {"cohort": new_cohort(run.read_json("apply.json"))}
 
 
 def _of_training(run: FinishedRun, summary: Mapping[str, pd.DataFrame]) -> dict[str, Section]:
@@ -103,7 +108,7 @@ def _of_results(
 
 
 def _scatter_plots(run: FinishedRun, color_by: Sequence[str]) -> Section:
-    test, train = run.scores("test", _MOST_DOTS), run.scores("train", _MOST_DOTS)
+    test, train = (run.scores(split, most=_MOST_DOTS) for split in ("test", "train"))
     if not color_by and run.clinical is not None:
         confounds = run.confounds()
         candidates = run.clinical.drop(columns=[] if confounds is None else confounds.columns)
@@ -134,6 +139,6 @@ def _subtitle(run: FinishedRun) -> str:
     if run.applied:
         count = counted(len(patients_of(run.scores("test"))), "sample")
         return f"A trained path model, applied to {views} of {count}."
-    dlvs = counted(run.score_table.filter(regex=r"^dlv\d+$").shape[1], "DLV")
+    dlvs = counted(len(run.dlv_names), "DLV")
     count = counted(run.cohort.layout.n_patients, "sample")
     return f"A deep latent variable path model of {views}, with {dlvs}, from {count}."

@@ -108,7 +108,8 @@ def _run_stages(
         return []
 
     read = partial(read_views, job, embedded)
-    cohort = prepare(job, read, partition, folder, keys.cohort, compute)
+    may_replace = overwrite or not folder.holds_back
+    cohort = prepare(job, read, partition, folder, keys.cohort, compute, may_replace)
     check_job(job, cohort, folder, last_stage)
     text = dump_job(job)
     folder.ensure("job", text, lambda d: storage.write_bytes(d.location("job.yaml"), text.encode()))

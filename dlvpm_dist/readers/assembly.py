@@ -12,6 +12,7 @@ from dlvpm_dist.data.blocks import Block, dense
 from dlvpm_dist.data.feature_names import match_features
 from dlvpm_dist.data.matrix import Matrix, Piece
 from dlvpm_dist.errors import UserError, some
+from dlvpm_dist.readers import repeats
 from dlvpm_dist.readers.draft import Draft, rows_per_piece
 from dlvpm_dist.readers.ids.identifiers import note_dropped
 
@@ -62,54 +63,54 @@ class Features:
 
 
 def orient(draft: Draft, wanted: Sequence[str] | None) -> Draft:
-    """Put the samples in rows, and refuse text among the numbers unless the model ignores it."""
-    faults = draft.faults
+    """Put the samples in rows, and refuse text among the numbers unless no one needs it."""
+    faults = {i: fault for i, fault in draft.faults.items() if i not in draft.unused_columns}
     if faults and wanted is not None and draft.samples_in == "rows":
-        needed = {draft.columns[i] for i in match_features(wanted, draft.columns) if i >= 0}
-        faults = {i: fault for i, fault in faults.items() if draft.columns[i] in needed}
+        needed = set(match_features(wanted, draft.columns).tolist())
+        unneeded = [draft.columns[i] for i in faults.keys() - needed]
+        note_dropped(draft.notes, unneeded, "column(s) with text that the model does not use")
+        faults = {i: fault for i, fault in faults.items() if i in needed}
     if faults:
         raise UserError(next(iter(faults.values())))
-    unneeded = [draft.columns[index] for index in draft.faults]
-    note_dropped(draft.notes, unneeded, "column(s) with text that the model does not use")
-    return draft if draft.samples_in == "rows" else draft.transposed()
+    draft.unused_columns |= draft.faults.keys()
+    if draft.samples_in == "columns":
+        return draft.transposed(repeats.features_told_apart(draft, wanted or ()))
+    repeats.keep_replicates_only(draft)
+    return draft
 
 
 def plan_features(draft: Draft) -> Features:
     groups: dict[str, list[int]] = defaultdict(list)
     for index, name in enumerate(draft.columns):
-        if index not in draft.faults:
+        if index not in draft.unused_columns:
             groups[name].append(index)
     note_dropped(draft.notes, [""] * len(groups.pop("", [])), "feature(s) with no name")
     if not groups:
         raise UserError(f"{draft.origin} has no column of numbers, so the view is empty.")
     names = list(groups)
-    repeats = {i: columns for i, columns in enumerate(groups.values()) if len(columns) > 1}
-    if repeats:
-        repeated = some(sorted(names[index] for index in repeats))
-        draft.notes.append(f"Averaged {len(repeats):,} repeated feature name(s): {repeated}.")
+    alike = {i: columns for i, columns in enumerate(groups.values()) if len(columns) > 1}
+    if alike:
+        repeated = some(sorted(names[index] for index in alike))
+        draft.notes.append(f"Averaged {len(alike):,} repeated feature name(s): {repeated}.")
     as_they_stand = len(names) == len(draft.columns)
     columns = None if as_they_stand else np.array([columns[0] for columns in groups.values()])
-    return Features(draft.origin, names, columns, repeats)
-
-
-def _with_starts(draft: Draft) -> list[tuple[Piece, int, int]]:
-    stops = np.cumsum([len(piece.samples) for piece in draft.pieces]).tolist()
-    return list(zip(draft.pieces, [0, *stops], stops, strict=False))
+    return Features(draft.origin, names, columns, alike)
 
 
 def rows_with_numbers(draft: Draft, features: Features) -> list[int]:
     """A wholly missing row means that the patient lacks this view."""
     empty = np.zeros(len(draft.rows), bool)
     check_all = not draft.lazy and features.columns is not None
-    for piece, start, stop in _with_starts(draft):
+    for piece, start, stop in draft.with_starts():
         doubtful = np.flatnonzero(draft.maybe_empty[start:stop] | check_all)
         if len(doubtful):
             empty[start + doubtful] = np.isnan(dense(features.read(piece, doubtful))).all(1)
     if empty.all():
         raise UserError(f"{draft.origin} holds no numbers, so the view is empty. Check the file.")
-    named = [name for row in np.flatnonzero(empty) if (name := draft.rows[row])]
+    unused = np.isin(np.arange(len(empty)), list(draft.unused_rows))
+    named = [name for row in np.flatnonzero(empty & ~unused) if (name := draft.rows[row])]
     note_dropped(draft.notes, named, "sample(s) with every value missing")
-    present = np.flatnonzero(~empty).tolist()
+    present = np.flatnonzero(~empty & ~unused).tolist()
     for position, row in enumerate(present):
         if not draft.rows[row]:
             where = (
@@ -145,7 +146,7 @@ def _means(draft: Draft, features: Features, groups: Sequence[list[int]]) -> dic
     """The mean of each group of rows, keyed by its first row."""
     rows = np.array(sorted(row for group in groups for row in group), int)
     values: dict[int, np.ndarray] = {}
-    for piece, start, stop in _with_starts(draft):
+    for piece, start, stop in draft.with_starts():
         inside = rows[(rows >= start) & (rows < stop)]
         if len(inside):
             block = dense(features.read(piece, inside - start))
@@ -177,7 +178,7 @@ def assemble(draft: Draft, features: Features, patients: Mapping[str, list[int]]
     means = _means(draft, features, list(repeated.values()))
     names, kept = list(patients), np.array([rows[0] for rows in patients.values()])
     pieces = []
-    for piece, start, stop in _with_starts(draft):
+    for piece, start, stop in draft.with_starts():
         first, last = np.searchsorted(kept, [start, stop])
         if first == last:
             continue

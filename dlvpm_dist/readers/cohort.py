@@ -1,19 +1,22 @@
 """All of a cohort's files, read and joined by patient."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
+from itertools import chain
 from typing import Any
 
 import pandas as pd
 
 from dlvpm_dist.config.inputs import MatrixInput, TableInput
 from dlvpm_dist.data.matrix import Piece, RawCohort
-from dlvpm_dist.errors import UserError
-from dlvpm_dist.readers import assembly
+from dlvpm_dist.errors import UserError, some
+from dlvpm_dist.readers import assembly, not_data
 from dlvpm_dist.readers.draft import Draft
 from dlvpm_dist.readers.formats import read_file
-from dlvpm_dist.readers.ids import identifiers
+from dlvpm_dist.readers.ids import headings, identifiers
 from dlvpm_dist.readers.ids.orientation import settle_orientations
 from dlvpm_dist.readers.ids.sample_sheet import look_up_samples
 from dlvpm_dist.readers.objects import is_labelled, labels, read_object
@@ -39,11 +42,12 @@ def read_cohort(
         raise UserError("Give the views as a MuData or by name, as in {'rna': table}.")
     known = known_features or {}
     table = None if clinical is None else Table.open(clinical, "The clinical table")
-    drafts = _read_drafts(views, clinical)
+    drafts = _read_drafts(views, clinical, known)
     sheets = {d.sample_sheet: read_cells(d.sample_sheet) for d in drafts.values() if d.sample_sheet}
     other_ids = [column.dropna().tolist() for s in sheets.values() for _, column in s.items()]
-    settle_orientations(drafts, other_ids + (table.possible_ids() if table else []), known)
-    drafts = {name: assembly.orient(draft, known.get(name)) for name, draft in drafts.items()}
+    other_ids += table.possible_ids() if table else []
+    settle_orientations(drafts, other_ids, known)
+    drafts = _with_samples_in_rows(drafts, other_ids, known)
 
     features, present, samples = {}, {}, {}
     for name, draft in drafts.items():
@@ -79,22 +83,60 @@ def read_cohort(
         )
     ids = {name: matrix.samples for name, matrix in matrices.items()}
     _refuse_unlinked_views(drafts, ids)
+    files, frame = [(ids[name], draft.notes) for name, draft in drafts.items()], None
     notes = {name: draft.notes for name, draft in drafts.items()}
-    if table is None:
-        return RawCohort(matrices, None, notes)
-    frame = table.merge(cells, _renamed(recorded, common, table.notes))
-    if not any(frame.index.isin(listed).any() for listed in ids.values()):
-        raise no_shared_ids(table.origin, frame.index, "the views", next(iter(ids.values())))
-    return RawCohort(matrices, frame, {**notes, "clinical": table.notes})
+    if table is not None:
+        frame = table.merge(cells, _renamed(recorded, common, table.notes))
+        if not any(frame.index.isin(listed).any() for listed in ids.values()):
+            raise no_shared_ids(table.origin, frame.index, "the views", next(iter(ids.values())))
+        files, notes = [*files, (list(frame.index), table.notes)], notes | {"clinical": table.notes}
+    _name_unmatched_ids(files)
+    columns = [] if frame is None else list(frame.columns)
+    patients = headings.find_column(columns, headings.PATIENT)
+    return RawCohort(matrices, frame, notes, None if patients is None else columns[patients])
 
 
-def _read_drafts(views: Mapping[str, Any], clinical: object) -> dict[str, Draft]:
+def _with_samples_in_rows(
+    drafts: Mapping[str, Draft], other_ids: list[list[str]], known: Mapping[str, Sequence[str]]
+) -> dict[str, Draft]:
+    """Turn each draft, once what is no data has been set aside."""
+
+    @cache
+    def keys_of(view: str | None) -> set[str]:
+        if view is None:
+            return {identifiers.loose_key(name) for ids in other_ids for name in ids}
+        draft = drafts[view]
+        names = draft.rows if draft.samples_in == "rows" else draft.columns
+        return set(map(identifiers.loose_key, names))
+
+    turned = {}
+    for name, draft in drafts.items():
+        if draft.table_options:
+            in_views = set().union(*(keys_of(other) for other in drafts if other != name))
+            not_data.set_aside_non_samples(draft, in_views, keys_of(None))
+            not_data.set_aside_phenotypes(draft, set(known.get(name, ())))
+        draft = assembly.orient(draft, known.get(name))
+        turned[name] = not_data.without_placeholders(draft) if draft.table_options else draft
+    return turned
+
+
+def _name_unmatched_ids(files: Sequence[tuple[Sequence[str], list[str]]]) -> None:
+    """Add to each file's notes those of its IDs that no other has, as a misspelt one would be."""
+    counts = Counter(chain.from_iterable(ids for ids, _ in files))
+    for ids, notes in files if len(files) > 1 else ():
+        if alone := sorted(name for name in ids if counts[name] == 1):
+            notes.append(f"{len(alone):,} ID(s) match no other file: {some(alone, 10)}.")
+
+
+def _read_drafts(
+    views: Mapping[str, Any], clinical: object, known: Mapping[str, Sequence[str]]
+) -> dict[str, Draft]:
     drafts, arrays = {}, []
     for name, view in views.items():
         if isinstance(view, str | os.PathLike):
             view = MatrixInput(path=os.fspath(view))
         if isinstance(view, MatrixInput):
-            drafts[name] = read_file(name, view)
+            drafts[name] = read_file(name, view, known.get(name, ()))
         else:
             drafts[name] = read_object(name, view)
             arrays += [] if is_labelled(view) else [name]

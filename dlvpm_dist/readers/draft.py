@@ -7,7 +7,9 @@ from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
+from dlvpm_dist.config.inputs import MatrixInput
 from dlvpm_dist.data.blocks import Block, as_block, dense
 from dlvpm_dist.data.matrix import Piece
 from dlvpm_dist.errors import UserError
@@ -62,6 +64,12 @@ class Draft:
     """If the pieces are sparse, the share of cells that they store."""
     sample_sheet: str | None = None
     notes: list[str] = field(default_factory=list)
+    table_options: MatrixInput | None = None
+    """Set for a plain table, in which some rows, columns and numbers may be no data."""
+    annotations: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """The columns of text, by the position of each row whose name is repeated."""
+    unused_rows: set[int] = field(default_factory=set)
+    unused_columns: set[int] = field(default_factory=set)
 
     @classmethod
     def held(
@@ -87,7 +95,11 @@ class Draft:
     def rows(self) -> list[str]:
         return [row for piece in self.pieces for row in piece.samples]
 
-    def transposed(self) -> "Draft":
+    def with_starts(self) -> list[tuple[Piece, int, int]]:
+        stops = np.cumsum([len(piece.samples) for piece in self.pieces]).tolist()
+        return list(zip(self.pieces, [0, *stops], stops, strict=False))
+
+    def transposed(self, row_names: Sequence[str]) -> "Draft":
         values = allocate(len(self.columns), len(self.rows), self.origin)
         done = 0
         for piece in self.pieces:
@@ -99,10 +111,13 @@ class Draft:
         return Draft.held(
             self.origin,
             self.columns,
-            self.rows,
+            row_names,
             values,
             sample_sheet=self.sample_sheet,
             notes=self.notes,
+            table_options=self.table_options,
+            unused_rows=self.unused_columns,
+            unused_columns=self.unused_rows,
         )
 
 

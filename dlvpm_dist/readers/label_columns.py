@@ -88,6 +88,7 @@ def find_labels(
     describes_features = find(headings.FEATURE) is not None and folded[main] not in of_samples
     meanings = headings.ANNOTATION if describes_features else of_samples
     annotations = {known[name] for name in meanings if name in known}
+    annotations |= {i for i, name in enumerate(folded) if name.startswith("isdefault")}
     if folded[0] in headings.UNNAMED:
         annotations.add(0)  # the row numbers that pandas and R write
     symbol = find(headings.SYMBOL)

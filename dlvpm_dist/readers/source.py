@@ -1,12 +1,14 @@
 """A view's file or folder, opened only as far as it takes to tell its format."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from dlvpm_dist.config.inputs import MatrixInput
 from dlvpm_dist.errors import UserError
-from dlvpm_dist.readers.text.content import Kind, file_name, files_in, kind_of
+from dlvpm_dist.readers.text.content import Kind, files_in, kind_of
 from dlvpm_dist.readers.text.grid import Grid, open_grid
+from dlvpm_dist.storage import base_name
 
 _PAPERWORK = ("manifest", "annotations.txt", "readme", "gdc_sample_sheet", "metadata.")
 
@@ -15,6 +17,8 @@ _PAPERWORK = ("manifest", "annotations.txt", "readme", "gdc_sample_sheet", "meta
 class Source:
     view: str
     options: MatrixInput
+    wanted: Sequence[str] = ()
+    """The features of a trained model."""
 
     @property
     def location(self) -> str:
@@ -34,7 +38,7 @@ class Source:
         files = [
             file
             for file in self.listing
-            if not (name := file_name(file).lower()).startswith(_PAPERWORK)
+            if not (name := base_name(file).lower()).startswith(_PAPERWORK)
             and not name.endswith((".parcel", ".log"))
             and file != self.options.sample_sheet
         ]

@@ -141,7 +141,6 @@ class Table:
             cells = self.cells.loc[:, np.arange(len(header)) != id_index]
             self.notes.append(f"IDs come from column '{header[id_index] or id_index + 1}'.")
         decimal = self.options.decimal if self.options else None
-        self._note_shared_patients(cells)
         is_patient = [not _is_not_an_id(name) for name in ids]
         others = [name for name, keep in zip(ids, is_patient, strict=True) if not keep]
         identifiers.note_dropped(self.notes, others, "row(s) that name no sample")
@@ -149,14 +148,6 @@ class Table:
             cells.loc[is_patient, cells.columns != ""], decimal, self.origin, self.notes
         )
         return [name for name in ids if not _is_not_an_id(name)], cells
-
-    def _note_shared_patients(self, cells: pd.DataFrame) -> None:
-        index = headings.find_column(list(cells.columns), headings.PATIENT)
-        if index is not None and cells.iloc[:, index].duplicated().any():
-            self.notes.append(
-                f"Some samples share a '{cells.columns[index]}', but count as separate patients. "
-                "To keep one sample for each, give this table as the views' `sample_sheet`."
-            )
 
     def merge(self, cells: pd.DataFrame, patients: dict[str, list[int]]) -> pd.DataFrame:
         """One row for each patient. Where a patient's rows disagree, the cell is missing."""

@@ -11,6 +11,11 @@ MOST_DLVS_SHOWN = 8
 MOST_ROWS_SHOWN = 30
 
 
+def shown_dlvs(dlvs: pd.Series) -> list[str]:
+    """List the first few of the DLVs that a column names, in order."""
+    return sorted(dlvs.unique(), key=lambda dlv: (len(dlv), dlv))[:MOST_DLVS_SHOWN]
+
+
 @dataclass(frozen=True)
 class Figure:
     title: str

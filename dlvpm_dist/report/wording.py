@@ -45,6 +45,12 @@ def dlv_title(dlv: str) -> str:
     return f"DLV {dlv.removeprefix('dlv')}"
 
 
+def dlv_listing(dlvs: Iterable[str]) -> str:
+    """`DLVs 1, 2 and 4`."""
+    names = [dlv.removeprefix("dlv") for dlv in dlvs]
+    return f"DLV{'s' * (len(names) > 1)} {listing(names, 12)}"
+
+
 def listing(names: Iterable[object], most: int = 6) -> str:
     """`a, b and c`."""
     texts = [str(name) for name in names]

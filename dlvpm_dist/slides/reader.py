@@ -1,6 +1,7 @@
 """Open a slide, and read it at a resolution given in microns per pixel."""
 
 import os
+import re
 import shutil
 import tempfile
 import warnings
@@ -22,6 +23,7 @@ from dlvpm_dist.slides.levels import Level, array_level, openslide_levels
 # Outside this range a file's resolution is a printing default, such as 72 or 300 dots per inch.
 PLAUSIBLE_MPP = (0.05, 10.0)
 MICRONS_PER_INCH = 25_400
+_MICRONS_IN = {"nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6}
 
 
 class CorruptSlideError(Exception):
@@ -107,12 +109,24 @@ def _open(location: str, path: str, mpp: float | None, stack: ExitStack) -> Slid
     tiff = stack.enter_context(tifffile.TiffFile(path)) if plain_tiff else None
     levels = openslide_levels(pyramid, tiff)
     x, y = _pair(pyramid.properties, "bounds")
-    mpp = mpp or _recorded_mpp(location, *_pair(pyramid.properties, "mpp"))
+    recorded = _ome_mpp(pyramid.properties) or _pair(pyramid.properties, "mpp")
+    mpp = mpp or _recorded_mpp(location, *recorded)
     return Slide(levels, mpp, (int(x), int(y)))
 
 
 def _pair(properties: Mapping[str, str], name: str) -> list[float]:
     return [float(properties.get(f"openslide.{name}-{axis}", 0)) for axis in "xy"]
+
+
+def _ome_mpp(properties: Mapping[str, str]) -> list[float]:
+    """Read the microns per pixel in an OME-TIFF's header, which OpenSlide does not."""
+    pixels = re.search(r"<(\w+:)?Pixels\s[^>]*", properties.get("tiff.ImageDescription", ""))
+    sizes = dict(re.findall(r'PhysicalSize(\w+)="([^"]*)"', pixels[0] if pixels else ""))
+    return [
+        float(sizes[axis]) * _MICRONS_IN.get(sizes.get(f"{axis}Unit", ""), 1)
+        for axis in "XY"
+        if {"X", "Y"} <= sizes.keys()
+    ]
 
 
 def _open_plain_image(location: str, path: str, mpp: float | None) -> Slide:

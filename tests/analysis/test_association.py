@@ -41,3 +41,13 @@ def test_untestable_variables_say_why_and_do_not_count_towards_the_fdr(data):
     result = associate({"rna": data[["dlv1"]]}, table, data[["site"]])
     assert result.variable[0] == "size" and result.fdr[0] == result.p[0]
     assert len(result) == 6 and result.p[1:].isna().all() and result.note[1:].str.len().gt(0).all()
+
+
+def test_a_patients_variable_is_tested_on_patients_and_not_on_their_cells():
+    rng = np.random.default_rng(0)
+    patient = pd.Series(np.arange(600) // 30)
+    scores = {"a": pd.DataFrame({"dlv1": rng.normal(size=20)[patient] + rng.normal(size=600)})}
+    table = pd.DataFrame(rng.normal(size=(20, 200))[patient]).assign(of_cells=rng.normal(size=600))
+    found = associate(scores, table, patient_of=patient).set_index("variable")
+    assert (found.p < 0.05).mean() < 0.1 < 0.4 < (associate(scores, table).p < 0.05).mean()
+    assert (found.patients[0], found.patients["of_cells"]) == (20, 600)

@@ -68,3 +68,20 @@ def test_needs_three_views():
     scores, _ = chain(np.random.default_rng(3))
     with pytest.raises(UserError, match="three different views"):
         mediate(scores, "m", "y", ["m"])
+
+
+def test_only_a_true_chain_is_singled_out_and_only_in_its_own_order():
+    rng = np.random.default_rng(4)
+    x, factor = rng.normal(size=(2, 400, 40))
+    m = x + rng.normal(size=x.shape)
+    true_chain = {"x": x, "m": m, "y": m + rng.normal(size=x.shape)}
+    readings = {name: factor + rng.normal(size=x.shape) for name in "xmy"}
+
+    def share_singled_out(views, mediator, outcome):
+        scores = {name: pd.DataFrame(values).add_prefix("dlv") for name, values in views.items()}
+        table = mediate(scores, mediator, outcome, resamples=400)
+        assert table.common_factor_fits.mean() > 0.9 and (table.sobel_fdr < 0.05).mean() > 0.9
+        return table.singled_out.mean()
+
+    assert share_singled_out(true_chain, "m", "y") > 0.85
+    assert share_singled_out(true_chain, "y", "m") == share_singled_out(readings, "m", "y") == 0

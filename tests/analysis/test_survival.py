@@ -148,3 +148,30 @@ def test_mistakes_are_named():
 def test_consensus_uses_the_views_that_a_patient_has():
     scores = {"a": pd.DataFrame({"dlv1": [1.0, 2]}), "b": pd.DataFrame({"dlv1": [4.0]}, [1])}
     assert consensus_scores(scores).dlv1.tolist() == [1, 3]
+
+
+def gdc_table():
+    dead = np.arange(40) % 2 == 0
+    return pd.DataFrame(
+        {
+            "vital_status": np.where(dead, "Dead", "Alive"),
+            "days_to_death": np.where(dead, 100, np.nan),
+            "days_to_last_follow_up": np.where(dead, 50, 900),
+            "months_of_follow_up": 30,
+        }
+    )
+
+
+def test_the_living_take_their_time_from_the_follow_up():
+    outcome = survival_outcome(gdc_table(), "days_to_death", "vital_status")
+    assert outcome.groupby("event")["time"].agg(set).to_dict() == {False: {900}, True: {100}}
+    assert "vital_status = Dead" in outcome.attrs["coding"]
+
+
+def test_patients_are_not_lost_by_their_outcome():
+    table = gdc_table().rename(columns={"days_to_last_follow_up": "seen"})
+    with pytest.raises(UserError, match="0% of the patients with the event and 100% of those"):
+        survival_outcome(table, "days_to_death", "vital_status")
+    assert len(survival_outcome(table, "days_to_death", "vital_status", follow_up="seen")) == 40
+    table.loc[:3, "seen"] = np.nan
+    assert len(survival_outcome(table, "seen", "vital_status")) == 36

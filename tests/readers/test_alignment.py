@@ -136,3 +136,24 @@ def test_bad_objects(frame):
     ]:
         with pytest.raises(UserError, match=message):
             read_cohort({"a": view})
+
+
+@pytest.mark.parametrize(
+    ("kept", "other"),
+    [
+        ("Abnormal", "Solid Tissue Normal"),
+        ("Recurrent Tumor", "Primary Xenograft Tissue"),
+        ("Metastatic", "Cell Lines"),
+    ],
+)
+def test_a_patients_own_tumour_comes_before_normals_and_cultures(kept, other, write, read):
+    sheet = f"sample,patient,sample_type\nA,P1,{other}\nB,P1,{kept}\nC,P2,Primary Tumor\n"
+    path = write("sample,g1,g2\nA,1,1\nB,2,2\nC,3,3\n")
+    assert read(path, sample_sheet=write(sheet, "sheet.csv"))["g1"].to_dict() == {"P1": 2, "P2": 3}
+
+
+def test_target_barcodes_group_by_patient():
+    codes = ["TARGET-20-PADYIR-60A-01R", "TARGET-20-PADYIR-04A-01R", "TARGET-20-PAEAKL-14A-01R"]
+    rna = pd.DataFrame({"g": [1.0, 2.0, 3.0]}, codes)
+    raw = read_cohort({"rna": rna, "dna": pd.DataFrame({"g": [4.0]}, ["TARGET.20.PADYIR.09A"])})
+    assert raw.views["rna"].to_frame()["g"].to_dict() == {"TARGET-20-PADYIR": 2}

@@ -70,3 +70,44 @@ def test_star_counts_with_a_sample_sheet(write, tmp_path, read):
     write(star_counts(1).rpartition("ENSG")[0], "gdc/id-c/c.star_gene_counts.tsv")
     with pytest.raises(UserError, match="truncated"):
         read(tmp_path / "gdc")
+
+
+def test_failed_and_disproved_calls_are_no_mutations(write, read):
+    text = "Hugo_Symbol\tVariant_Classification\tMutation_Status\tFILTER\tTumor_Sample_Barcode\n"
+    calls = {"A": "None\tPASS", "B": "Somatic\toxog;wga", "C": "Somatic\twga", "D": "\t."}
+    text += "".join(f"{gene}\tMissense_Mutation\t{rest}\tS1\n" for gene, rest in calls.items())
+    assert read(write(text)).loc["S1"].to_dict() == {"A": 0, "B": 0, "C": 1, "D": 1}
+
+
+@pytest.mark.parametrize(
+    ("counts", "classes"),
+    [
+        (1, "ITD disruptive_inframe_deletion gene_fusion feature_truncation CODON_INSERTION"),
+        (1, "START_CODON_SNP DE_NOVO_START_IN_FRAME intron_variant+splice_donor_variant"),
+        (0, "FIVE_PRIME_UTR THREE_PRIME_UTR FIVE_PRIME_FLANK COULD_NOT_DETERMINE LINCRNA"),
+        (0, "intragenic_variant sequence_feature TF_binding_site_variant SPLICE_SITE_REGION"),
+        (0, "coding_transcript_variant 5_prime_UTR_premature_start_codon_gain_variant"),
+    ],
+)
+def test_the_classes_of_vep_snpeff_and_funcotator(counts, classes, write, read):
+    calls = "".join(f"G{n}\t{name}\t\tS1\n" for n, name in enumerate(classes.split()))
+    assert (read(write(HEADER + calls)) == counts).all(axis=None)
+
+
+def test_a_key_maps_any_class(write, read):
+    path = write(HEADER + "A\tOdd one\t\tS1\nB\tSplice_Site\t\tS1\n")
+    with pytest.raises(UserError, match="variant_classes"):
+        read(path)
+    found = read(path, variant_classes={"odd_one": True, "Splice_Site": False})
+    assert found.loc["S1"].to_dict() == {"A": 1, "B": 0}
+
+
+def test_genes_outside_a_samples_panel_are_missing(write, read):
+    calls = [("TP53", "S1"), ("TTN", "S2"), ("KRAS", "S3")]
+    path = write(HEADER + "".join(f"{gene}\tMissense_Mutation\t\t{s}\n" for gene, s in calls))
+    write("SAMPLE_ID\tmutations\nS1\tSMALL\nS2\tWXS\nS3\tUNLISTED\n", "data_gene_panel_matrix.txt")
+    write("stable_id: SMALL\ngene_list:\tTP53\tKRAS\tPTEN\n", "data_gene_panel_small.txt")
+    assert read(path).fillna(-1).T.to_dict("list") == {
+        "S1": [0, 1, -1], "S2": [0, 0, 1], "S3": [1, -1, -1]
+    }  # fmt: skip
+    assert read(path, known=["PTEN"])["PTEN"].fillna(-1).tolist() == [0, 0, -1]

@@ -60,3 +60,14 @@ def test_a_huge_untiled_image_is_refused(tmp_path):
     Image.new("1", (14_000, 14_000)).save(tmp_path / "huge.tif", compression="group4")
     with pytest.raises(UserError, match="vips tiffsave"), open_slide(str(tmp_path / "huge.tif"), 1):
         pass
+
+
+@pytest.mark.parametrize(("size", "unit"), [(0.5, "µm"), (500, "nm")])
+def test_an_ome_tiff_gives_its_own_resolution(size, unit, tmp_path):
+    sizes = {
+        f"PhysicalSize{axis}{key}": v for axis in "XY" for key, v in (("", size), ("Unit", unit))
+    }
+    path = tmp_path / "slide.ome.tif"
+    tifffile.imwrite(path, np.zeros((256, 256, 3), np.uint8), tile=(128, 128), metadata=sizes)
+    with open_slide(str(path)) as slide:
+        assert slide.mpp == 0.5

@@ -8,6 +8,7 @@ import pandas as pd
 from dlvpm_dist import formats, storage
 from dlvpm_dist.config.histology import FEWEST_IN_TWINS_BATCH
 from dlvpm_dist.config.job import BaseJob
+from dlvpm_dist.data.families import Families
 from dlvpm_dist.data.matrix import RawCohort
 from dlvpm_dist.data.splits import Partition
 from dlvpm_dist.errors import UserError
@@ -43,7 +44,10 @@ def split(
         for name, ids in patients.items():
             spelt = zip(ids, respell(ids, raw.views[name].samples), strict=True)
             training_slides[name] = [own for own, common in spelt if common in training]
-        content = {"division": asdict(partition), "training_slides": training_slides}
+        content: dict[str, object] = {
+            "division": asdict(partition) | {"families": partition.families.model_dump()}
+        }
+        content["training_slides"] = training_slides
         formats.write_manifest(draft.location(), "split", content)
 
     folder.ensure("split", (key, patients), build)
@@ -61,7 +65,8 @@ def split(
                 f"View '{name}' has tiles for only {max(map(len, found.values()))} training "
                 f"patients. {remedy if view.twins else 'Check the split and the filters'}."
             )
-    return Partition(**stored["division"]), tiles
+    families = Families(**stored["division"]["families"])
+    return Partition(**stored["division"] | {"families": families}), tiles
 
 
 def _patients(job: BaseJob, slides: Slides) -> dict[str, list[str]]:

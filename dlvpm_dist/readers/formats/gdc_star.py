@@ -7,8 +7,8 @@ from dlvpm_dist.readers.draft import Draft, allocate, text_fault
 from dlvpm_dist.readers.ids import headings
 from dlvpm_dist.readers.source import Source
 from dlvpm_dist.readers.text.cells import Cells
-from dlvpm_dist.readers.text.content import file_name
 from dlvpm_dist.readers.text.grid import open_grid
+from dlvpm_dist.storage import base_name
 
 KEYS = ("values",)
 
@@ -59,10 +59,10 @@ def read(source: Source) -> Draft:
         table = source.grid.to_frame([header.index("gene_id"), header.index("gene_name")])
         symbols = dict(table.to_numpy())
         genes = [headings.gene_name(gene, symbols.get(gene, "")) for gene in genes]
-    beside = [file for file in source.listing if file_name(file).startswith("gdc_sample_sheet")]
+    beside = [file for file in source.listing if base_name(file).startswith("gdc_sample_sheet")]
     sheet = source.options.sample_sheet or (beside[0] if len(beside) == 1 else None)
     samples = [
-        file_name(file) if sheet else file_name(file).partition(".")[0] for file in source.files
+        base_name(file) if sheet else base_name(file).partition(".")[0] for file in source.files
     ]
     if len(set(samples)) < len(samples):
         raise UserError(

@@ -1,4 +1,4 @@
-"""AnnData and MuData files, dense or sparse, read a few rows at a time."""
+"""AnnData and MuData, as HDF5 or zarr, dense or sparse, read a few rows at a time."""
 
 import os
 from collections.abc import Iterator
@@ -18,25 +18,35 @@ from dlvpm_dist.readers.draft import Draft, piece_bounds
 from dlvpm_dist.readers.ids import headings
 from dlvpm_dist.readers.objects import labels, refuse_repeated_cells
 from dlvpm_dist.readers.source import Source
-from dlvpm_dist.readers.text.content import reporting_damage, version
+from dlvpm_dist.readers.text.content import is_zarr, reporting_damage, version
 
 KEYS = ("values", "modality")
 
 
 def recognises(source: Source) -> bool:
-    return source.kind == "hdf5"
+    return source.kind in ("hdf5", "zarr")
+
+
+@contextmanager
+def open_container(location: str) -> Iterator[Any]:
+    """Open an HDF5 file or a zarr store, whose groups and arrays are read alike."""
+    with reporting_damage(location):
+        if is_zarr(location):
+            yield import_extra("zarr", "anndata").open_group(location, mode="r")
+            return
+        with storage.open_file(location) as stream:
+            # HDF5 reads a path much faster than a Python file.
+            target = stream if storage.is_uri(location) else os.path.abspath(location)
+            with import_extra("h5py", "anndata").File(target, "r") as file:
+                yield file
 
 
 @contextmanager
 def _open(location: str) -> Iterator[Any]:
-    h5py = import_extra("h5py", "anndata")
-    with reporting_damage(location), storage.open_file(location) as stream:
-        # HDF5 reads a path much faster than a Python file.
-        target = stream if storage.is_uri(location) else os.path.abspath(location)
-        with h5py.File(target, "r") as file:
-            if "obs" not in file:
-                raise UserError(f"{location} is HDF5, but not AnnData or MuData. Save it as .h5ad.")
-            yield file
+    with open_container(location) as file:
+        if "obs" not in file:
+            raise UserError(f"{location} is not AnnData, MuData or a 10x matrix. Save it as .h5ad.")
+        yield file
 
 
 def _is_group(element: Any) -> bool:
@@ -96,7 +106,7 @@ def _by_rows(location: str, path: str, _version: tuple[int, int]) -> Any:
     """A matrix stored by columns has no cheap rows, so each process turns it once, still sparse."""
     with _open(location) as file:
         matrix = file[path]
-        parts = matrix["data"].astype(np.float32)[()], matrix["indices"][()], matrix["indptr"][()]
+        parts = dense(matrix["data"][()]), matrix["indices"][()], matrix["indptr"][()]
         return sparse.csc_matrix(parts, _layout(matrix)[1]).tocsr()
 
 
@@ -165,5 +175,7 @@ def read(source: Source) -> Draft:
             for start, stop in piece_bounds(*shape)
         ]
         notes = [f"Read {matrix.name.lstrip('/')} ({encoding}) from AnnData."]
-        share = None if encoding == "dense" else len(matrix["data"]) / max(1, shape[0] * shape[1])
+        share = (
+            None if encoding == "dense" else matrix["data"].shape[0] / max(1, shape[0] * shape[1])
+        )
     return Draft(location, columns, pieces, maybe_empty, stored_share=share, notes=notes)

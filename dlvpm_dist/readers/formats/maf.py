@@ -10,33 +10,28 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from dlvpm_dist.config.inputs import MatrixInput
 from dlvpm_dist.errors import UserError, some
 from dlvpm_dist.readers.draft import Draft
+from dlvpm_dist.readers.formats.gene_panels import within_panels
+from dlvpm_dist.readers.formats.variant_classes import changes_protein
 from dlvpm_dist.readers.ids import headings
 from dlvpm_dist.readers.ids.id_lists import listed_ids
 from dlvpm_dist.readers.ids.identifiers import UNSTATED, loose_key, rank_of
+from dlvpm_dist.readers.repeats import is_default_entry
 from dlvpm_dist.readers.source import Source
 from dlvpm_dist.readers.text.grid import Grid, open_grid
 from dlvpm_dist.readers.text.numbers import is_missing
 from dlvpm_dist.readers.text.words import one_spelling
 
-KEYS = ("sequenced", "id_column", "sheet")
+KEYS = ("sequenced", "gene_panels", "variant_classes", "id_column", "sheet")
 
 _GENE = (*headings.SYMBOL, "gene")
 _EFFECT = ("variantclassification", "effect", "variantinfo", "consequence", "mutationtype")
 _CALL = (*_EFFECT, "proteinchange", "dnachange", "hgvspshort", "tumorseqallele2")
-_NON_SILENT = re.compile(
-    "missense|nonsense|nonstop|frameshift|inframe|splicesite|translationstartsite|denovostart"
-    "|(start|stop)codon|stopgain|stoplos[st]|startlos[st]|splice(acceptor|donor)(variant)?$"
-    "|proteinaltering|nonsynonymous|nonframeshift|transcriptablation|exonloss|fusion|indel"
-    "|splicing$|largedeletion|initiatorcodon"
-)
-_SILENT = re.compile(
-    "silent|synonymous|intron|igr|intergenic|[35](prime)?(utr|flank)|utr|(linc|nc)?rna|noncoding"
-    "|splice(region|donorregion|donor5th|polypyrimidine)|(up|down)stream|targetedregion|unknown"
-    "|(stop|start)retained|codingsequence|maturemirna|regulatory|tfb|nmdtranscript|incomplete"
-)
-_NOT_SOMATIC = ("germline", "wildtype", "loh")
+_NOT_SOMATIC = ("germline", "wildtype", "loh", "none", "post-transcriptional modification")
+# Amplification describes a sample's library, and is no verdict on its calls.
+_PASSED = {"pass", "wga", "native_wga_mix", "na", "nan"}
 
 
 def _columns(grid: Grid, id_column: str | None) -> dict[str, int | None]:
@@ -48,6 +43,9 @@ def _columns(grid: Grid, id_column: str | None) -> dict[str, int | None]:
         "gene": headings.find_column(header, _GENE),
         "effect": headings.find_column(header, _EFFECT),
         "status": headings.find_column(header, ["mutationstatus"]),
+        "validation": headings.find_column(header, ["validationstatus"]),
+        "filter": headings.find_column(header, ["filter"]),
+        headings.DEFAULT_ENTRY[0]: headings.find_column(header, headings.DEFAULT_ENTRY),
     }
 
 
@@ -60,20 +58,9 @@ def recognises(source: Source) -> bool:
     return has_calls and (has_genes or headings.find_column(header, _EFFECT[:1]) is not None)
 
 
-def _is_non_silent(effect: str, origin: str) -> bool:
-    terms = [headings.fold(term) for term in re.split("[&,;]", effect)]
-    if any(map(_NON_SILENT.match, terms)):
-        return True
-    if is_missing(effect) or any(map(_SILENT.match, terms)):
-        return False
-    raise UserError(
-        f"{origin}: '{effect}' is not a known class of variant, so it is unclear whether it is "
-        "silent. Use a MAF class, such as Missense_Mutation, or a Sequence Ontology term."
-    )
-
-
-def _read_calls(grid: Grid, id_column: str | None) -> pd.DataFrame:
-    columns = {key: index for key, index in _columns(grid, id_column).items() if index is not None}
+def _read_calls(grid: Grid, options: MatrixInput) -> pd.DataFrame:
+    found = _columns(grid, options.id_column)
+    columns = {key: index for key, index in found.items() if index is not None}
     # DepMap lists only calls that change the protein; a MAF without classes may hold any.
     is_maf = headings.find_column(grid.header, ["tumorsamplebarcode"]) is not None
     needed = {"sample": "Tumor_Sample_Barcode", "gene": "Hugo_Symbol"}
@@ -85,6 +72,7 @@ def _read_calls(grid: Grid, id_column: str | None) -> pd.DataFrame:
             )
     calls = grid.to_frame(list(columns.values())).set_axis(list(columns), axis=1)
     calls = calls[(calls["sample"] != "") | (calls["gene"].str.lower() != "total")]
+    calls = calls[is_default_entry(calls)]
     if (nameless := calls["sample"] == "").any():
         raise UserError(
             f"{grid.location}: a call in gene '{calls['gene'][nameless].iloc[0]}' names no "
@@ -92,8 +80,17 @@ def _read_calls(grid: Grid, id_column: str | None) -> pd.DataFrame:
         )
     counts = np.ones(len(calls), bool)
     if "effect" in calls:
-        classes = {name: _is_non_silent(name, grid.location) for name in calls["effect"].unique()}
+        classes = {
+            name: changes_protein(name, options.variant_classes, grid.location)
+            for name in calls["effect"].unique()
+        }
         counts &= calls["effect"].map(classes).to_numpy(bool)
+    if "validation" in calls:
+        counts &= ~calls["validation"].str.lower().isin(["invalid", "wildtype"]).to_numpy()
+    if "filter" in calls:
+        verdicts = {text: re.findall(r"\w+", text.lower()) for text in calls["filter"].unique()}
+        passed = [text for text, words in verdicts.items() if _PASSED.issuperset(words)]
+        counts &= calls["filter"].isin(passed).to_numpy()
     if "status" in calls:
         counts &= ~calls["status"].str.lower().isin(_NOT_SOMATIC).to_numpy()
     return calls[["sample", "gene"]].assign(counts=counts)
@@ -117,7 +114,7 @@ def read(source: Source) -> Draft:
 
     options = source.options
     grids = [source.grid, *(open_grid(file) for file in source.files[1:])]
-    calls = pd.concat([_read_calls(grid, options.id_column) for grid in grids])
+    calls = pd.concat([_read_calls(grid, options) for grid in grids])
     calls["gene"] = calls["gene"].map(one_spelling(Counter(calls["gene"])))
     sequenced = listed_ids(options.sequenced) if options.sequenced else []
     for line in source.grid.preamble:
@@ -137,12 +134,12 @@ def read(source: Source) -> Draft:
         (np.ones(len(hits), np.float32), indices), (len(samples), len(genes))
     )
     notes = [
-        f"Read as mutation calls: {calls['counts'].sum():,} of {len(calls):,} are somatic and "
-        "non-silent, and make their gene 1.",
+        f"Read as mutation calls: {calls['counts'].sum():,} of {len(calls):,} are somatic, "
+        "non-silent and not failed, and make their gene 1.",
         f"{len(unmutated):,} sequenced sample(s) have no call, and are 0 throughout."
         if sequenced
         else "A sample with no call at all counts as not sequenced; `sequenced` can say otherwise.",
     ]
-    return Draft.held(
+    return within_panels(source, calls, samples, genes, values, notes) or Draft.held(
         source.location, list(samples), list(genes), values, absent_is_zero=True, notes=notes
     )

@@ -23,6 +23,7 @@ from dlvpm_dist.readers.ids.identifiers import note_dropped
 from dlvpm_dist.readers.label_columns import ID_HEADINGS, Labels, find_labels
 from dlvpm_dist.readers.objects import labels as texts
 from dlvpm_dist.readers.objects import numbers_of
+from dlvpm_dist.readers.repeats import repeated_rows
 from dlvpm_dist.readers.source import Source
 from dlvpm_dist.readers.text.numbers import is_numeric
 
@@ -132,6 +133,20 @@ def _row_names(file: pq.ParquetFile, header: Sequence[str], labels: Labels | Non
     return labels.names(lambda index: texts(file.read([header[index]]).column(0).to_pylist()))
 
 
+def _annotations(
+    source: Source, header: Sequence[str], unused: set[str], rows: list[int]
+) -> pd.DataFrame:
+    """Read the columns that hold no numbers as text, for some of the rows."""
+    ignored = headings.ignored_columns(header, source.options.ignore_columns, source.location)
+    names = [name for i, name in enumerate(header) if name in unused and i not in ignored]
+    columns: dict[str, list[str]] = {n: [] for n in names if not n.startswith("__index") and rows}
+    for location in source.files if columns else ():
+        with open_parquet(location) as file:
+            for name, cells in file.read(list(columns)).to_pydict().items():
+                columns[name] += texts(cells)
+    return pd.DataFrame(columns).loc[rows] if columns else pd.DataFrame()
+
+
 def read(source: Source) -> Draft:
     with open_parquet(source.files[0]) as file:
         header = file.schema_arrow.names
@@ -144,7 +159,7 @@ def read(source: Source) -> Draft:
     if not width:
         raise UserError(f"{source.location} has no column of numbers, so the view is empty.")
     pieces: list[Piece] = []
-    maybe_empty, faults = [], {}
+    maybe_empty, faults, all_rows = [], {}, []
     for location in source.files:
         with open_parquet(location) as file:
             if differing := set(header) ^ set(file.schema_arrow.names):
@@ -155,6 +170,7 @@ def read(source: Source) -> Draft:
             columns = Columns(location, names, width, is_list)
             heights = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
             rows = _row_names(file, header, labels)
+            all_rows += rows
             pieces += cut_into_pieces(columns, heights, rows)
             faults.update(_faults(file, columns, rows))
             maybe_empty.append(_maybe_empty(file, columns))
@@ -176,4 +192,5 @@ def read(source: Source) -> Draft:
         corner=corner,
         faults=faults,
         notes=notes,
+        annotations=_annotations(source, header, unused, repeated_rows(all_rows)),
     )

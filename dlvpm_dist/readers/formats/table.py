@@ -11,6 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from dlvpm_dist.data.matrix import Piece
 from dlvpm_dist.errors import UserError, some
@@ -18,6 +19,7 @@ from dlvpm_dist.readers.draft import Draft, dense, rows_per_piece, text_fault
 from dlvpm_dist.readers.ids import headings
 from dlvpm_dist.readers.ids.identifiers import note_dropped
 from dlvpm_dist.readers.label_columns import Labels, find_labels
+from dlvpm_dist.readers.repeats import repeated_rows
 from dlvpm_dist.readers.source import Source
 from dlvpm_dist.readers.text.cells import Cells
 from dlvpm_dist.readers.text.content import read_range, reporting_damage
@@ -35,7 +37,10 @@ _NOT_DATA = {
     *("n_unmapped", "n_multimapping", "n_nofeature", "n_ambiguous"),
     *("__no_feature", "__ambiguous", "__too_low_aqual", "__not_aligned", "__alignment_not_unique"),
 }
-_LIKE_A_NUMBER = re.compile(r"[-+(<>$\u2212]?\s?[.,]?\d")
+_LIKE_A_NUMBER = re.compile(r"[-+(<>$\u2212]?\s?[.,]?\d[\d.,' ]*([eE][-+]?\d+)?[^\d]{0,12}$")
+# How mass spectrometry's search engines mark decoys and contaminants.
+_DECOYS = ("REV__", "CON__", "Cont_", "contam_", "rev_sp|")
+_DECOY_FLAGS = {"reverse", "potentialcontaminant", "contaminant", "onlyidentifiedbysite"}
 
 
 class _Rows(NamedTuple):
@@ -53,12 +58,30 @@ class _Parser:
     columns: np.ndarray
     decimal: Decimal
     skip: Collection[str]
+    flags: Collection[int]
+    """Columns in which a plus sign marks a row that is no data."""
     faulty: Collection[int] = ()
     """Columns already known to hold text. If reading goes on, nobody needs them."""
 
-    def parse(self, cells: Cells, most_columns: int | None = None) -> _Rows:
+    def names(self, cells: Cells) -> tuple[list[str], np.ndarray]:
+        """Give the rows' names, and mark those that are data."""
         names = self.labels.names(cells.column)
-        is_data = np.array([n.lower() not in _NOT_DATA and n not in self.skip for n in names], bool)
+        odd = [n.lower() in _NOT_DATA or n in self.skip or n.startswith(_DECOYS) for n in names]
+        flagged = (np.array(cells.column(flag), object) == "+" for flag in self.flags)
+        return names, ~np.any([np.array(odd, bool), *flagged], axis=0)
+
+    def annotations(self, columns: Sequence[int], rows: Sequence[int]) -> pd.DataFrame:
+        """Read some columns again as text, for some of the rows that are data."""
+
+        def pick(cells: Cells) -> np.ndarray:
+            return np.array([*map(cells.column, columns)], object).T[self.names(cells)[1]]
+
+        texts = np.concatenate([part for _, part in self.grid.map(pick)])[rows]
+        table = pd.DataFrame(texts, rows, [self.grid.header[column] for column in columns])
+        return table.loc[:, ~table.columns.duplicated()]
+
+    def parse(self, cells: Cells, most_columns: int | None = None) -> _Rows:
+        names, is_data = self.names(cells)
         columns = self.columns[:most_columns]
         wanted = np.zeros(cells.width, bool)
         wanted[columns] = True
@@ -132,14 +155,15 @@ def read_matrix(
     """`labels` says which columns hold no data, if the format does, and `skip` which rows."""
     grid, options, notes = source.grid, source.options, [f"Read as {kind}."]
     labels = labels or find_labels(grid.header, grid.top, options.id_column, grid.location)
-    left_out = headings.ignored_columns(grid.header, options.ignore_columns, grid.location)
-    left_out = (left_out | labels.annotations) - {labels.main}
+    ignored = headings.ignored_columns(grid.header, options.ignore_columns, grid.location)
+    flags = {i for i, name in enumerate(grid.header) if headings.fold(name) in _DECOY_FLAGS}
+    left_out = (ignored | flags | labels.annotations) - {labels.main}
     columns = [i for i in range(len(grid.header)) if i != labels.main and i not in left_out]
     _refuse_second_header(grid, labels, columns)
     sample = (row[index] for row in grid.top for index in columns[:2000])
     decimal = options.decimal or find_decimal(sample, grid.location)
     notes += ["The decimal mark is a comma."] if decimal == "," else []
-    parser = _Parser(replace(grid, top=[]), labels, np.array(columns, int), decimal, skip)
+    parser = _Parser(replace(grid, top=[]), labels, np.array(columns, int), decimal, skip, flags)
 
     parts: list[tuple[Span, list[str]]] = []
     blocks, maybe_empty, skipped = [], [np.zeros(0, bool)], []
@@ -172,17 +196,16 @@ def read_matrix(
         raise UserError(
             f"{grid.location}: most columns hold text, not numbers "
             f"({some(grid.header[index] for index in sorted(wordy))}). Check that this is the "
-            "view's file, and list any annotations under `ignore_columns`."
+            "view's file, and list any annotations under `ignore_columns`. If it has a row for "
+            "each sample and feature, set `format: long`."
         )
     names = [name for _, part in parts for name in part]
-    if wordy and len(columns) - len(wordy) <= 3 and 2 * len(set(names)) <= len(names):
-        raise UserError(
-            f"{grid.location} seems to have a row for each sample and feature, since its IDs "
-            "repeat. Head those columns `sample`, `feature` and `value`."
-        )
+    row_numbers = {0} if headings.fold(grid.header[0]) in headings.UNNAMED else set()
+    described = sorted((left_out | wordy) - ignored - row_numbers)
+    repeated = repeated_rows(names) if described else []
     blank = {c for c, n in zip(columns, has_numbers, strict=True) if not (n or grid.header[c])}
     note_dropped(notes, [grid.header[i] for i in left_out | wordy], "column(s) of annotations")
-    note_dropped(notes, skipped, "row(s) of totals or headings")
+    note_dropped(notes, skipped, "row(s) of totals, headings, decoys or contaminants")
     keep = np.array([column not in wordy and column not in blank for column in columns], bool)
     parser = replace(parser, columns=parser.columns[keep], faulty=set(texts))
     kept = parser.columns.tolist()
@@ -205,4 +228,5 @@ def read_matrix(
         corner=grid.header[labels.main],
         faults=faults,
         notes=notes,
+        annotations=parser.annotations(described, repeated) if repeated else pd.DataFrame(),
     )

@@ -33,14 +33,52 @@ ANNOTATION = (
     *("description", "name", "locusid", "cytoband", "chr", "chrom", "chromosome", "start", "end"),
     *("strand", "length", "genetype", "genomiccoordinate"),
 )
+DEFAULT_ENTRY = ("isdefaultentryformodel", "isdefaultentrymodel", "isdefaultentry")
 UNNAMED = ("", "unnamed0", "index", "indexlevel0")
 
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
+_PHENOTYPE = frozenset(
+    """age sex gender female male race ethnicity bmi smoking smoker survival censorship censored
+    censor vital status dead death deceased alive event time timepoint visit day days month months
+    year years followup relapse recurrence progression os pfs pfi dss dfs dfi rfs efs stage grade
+    purity ploidy subtype phenotype diagnosis outcome response responder label class group cohort
+    batch plate site center centre train treatment therapy chemotherapy radiotherapy tmb pam50
+    """.split()  # noqa: SIM905
+)
+_BESIDE_PHENOTYPE = frozenset(
+    """at of to is in from last follow up overall free disease specific initial pathologic clinical
+    histologic neoplasm tumor tumour cancer size hormone radio lymph nodes examined positive
+    mutation count burden prognostic index birth contact pack id
+    """.split()  # noqa: SIM905
+)
+_BATCH = re.compile(
+    r"batch|plate|flow.?cell|platform|sentrix|scanner|sequencer|instrument|machine|operator"
+    r"|technician|hospital|institut|cent(er|re)|protocol|process|extraction|shipment|librar"
+    r"|(?<![a-z])(tss|site|lab|run|lane|chip|array|kit|date|year|source|study|cohort|pool|tmt|plex)"
+    r"(id)?(?![a-z])"
+)
+_CLINICAL_WORDS = _PHENOTYPE | _BESIDE_PHENOTYPE
 
 
 def fold(heading: str) -> str:
     """Hugo_Symbol, `Hugo Symbol` and HUGO.SYMBOL are one heading."""
     return _NOT_ALPHANUMERIC.sub("", heading).lower()
+
+
+def words_of(heading: str) -> list[str]:
+    return [word for word in _NOT_ALPHANUMERIC.split(heading.lower()) if word]
+
+
+def looks_like_batch(name: str) -> bool:
+    return bool(_BATCH.search(name.lower()))
+
+
+def looks_like_phenotype(name: str) -> bool:
+    """Say whether most of a name's words are clinical ones, as in `age_at_diagnosis`."""
+    words = [name.lower()] if name.isalnum() else words_of(name)
+    if len(words) == 1:
+        return words[0] in _PHENOTYPE
+    return 2 * sum(word in _CLINICAL_WORDS for word in words) > len(words)
 
 
 def find_column(header: Sequence[str], meanings: Iterable[str]) -> int | None:

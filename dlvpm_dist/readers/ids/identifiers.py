@@ -7,23 +7,27 @@ from typing import NamedTuple
 
 from dlvpm_dist.errors import some
 
-_TCGA = re.compile(
-    r"TCGA[-._]([0-9A-Z]{2})[-._]([0-9A-Z]{4})(?:[-._](\d\d)[A-Z]?(?:[-._].*)?)?", re.IGNORECASE
+_BARCODE = re.compile(
+    r"(TCGA|TARGET)[-._]([0-9A-Z]{2})[-._]([0-9A-Z]{4,10})"
+    r"(?:[-._](\d\d)[A-Z]?(?:[-._].*)?)?",
+    re.IGNORECASE,
 )
 _CHANGED_BY_R = re.compile(r"[^\w.]")
 _WHOLE_NUMBER = re.compile(r"\d+\.0")
 
-PRIMARY, UNSTATED, RECURRENT, METASTATIC, NORMAL = range(5)
+PRIMARY, UNSTATED, RECURRENT, METASTATIC, CULTURED, NORMAL = range(6)
 _RANK_OF_CODE = {
     **dict.fromkeys((1, 3, 9), PRIMARY),
-    **dict.fromkeys((2, 4, 5, 8, 40), RECURRENT),
+    **dict.fromkeys((2, 4, 5, 8, 40, 41, 42), RECURRENT),
     **dict.fromkeys((6, 7), METASTATIC),
+    **dict.fromkeys((50, 60, 61, 85, 86), CULTURED),
     **dict.fromkeys(range(10, 30), NORMAL),
 }
 _RANK_OF_WORD = {
-    "normal": NORMAL,
+    r"(?<![a-z])(?<!non.)normal": NORMAL,
+    r"xenograft|pdx|cell.?line|organoid|cancer model": CULTURED,
     "metasta": METASTATIC,
-    "recurr": RECURRENT,
+    "recurr|relapse": RECURRENT,
     "additional": RECURRENT,
     "primary": PRIMARY,
 }
@@ -39,16 +43,16 @@ class Sample(NamedTuple):
 
 
 def patient_barcode(name: str) -> str | None:
-    match = _TCGA.fullmatch(name)
-    return f"TCGA-{match[1]}-{match[2]}".upper() if match else None
+    match = _BARCODE.fullmatch(name)
+    return "-".join(match.groups()[:3]).upper() if match else None
 
 
 def rank_of(name: str, sample_type: str = "") -> int:
     for word, rank in _RANK_OF_WORD.items() if sample_type else ():
-        if word in sample_type.lower():
+        if re.search(word, sample_type.lower()):
             return rank
-    match = _TCGA.fullmatch(name)
-    return _RANK_OF_CODE.get(int(match[3]), UNSTATED) if match and match[3] else UNSTATED
+    match = _BARCODE.fullmatch(name)
+    return _RANK_OF_CODE.get(int(match[4]), UNSTATED) if match and match[4] else UNSTATED
 
 
 def as_samples(names: Iterable[str]) -> list[Sample]:
@@ -104,8 +108,8 @@ def choose_samples(
     note_dropped(
         notes,
         surplus,
-        "further sample(s) of a patient (kept: primary before recurrent before metastatic, "
-        "then the first in alphabetical order)",
+        "further sample(s) of a patient (kept: primary before recurrent before metastatic "
+        "before cultured, then the first in alphabetical order)",
     )
     return dict(chosen)
 

@@ -15,9 +15,10 @@ from typing import IO, Any, Literal
 import pyarrow as pa
 
 from dlvpm_dist import storage
+from dlvpm_dist.config.locations import resolve_location
 from dlvpm_dist.errors import UserError, some
 
-Kind = Literal["text", "workbook", "parquet", "hdf5"]
+Kind = Literal["text", "workbook", "parquet", "hdf5", "zarr", "mtx"]
 
 _CODECS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
 _XZ, _ZIP = b"\xfd7zXZ", b"PK\x03\x04"
@@ -28,6 +29,8 @@ _REFUSED = {
     b"<html": "is a web page, not a table. Download the raw file.",
     b"\x93NUMPY": "is a NumPy array, which has no sample IDs. Save a table with an ID column.",
     b"X\n\0\0\0": "is an R data file. Export it with write.csv, or as .h5ad.",
+    b"##fileformat=VCF": "is a VCF file. Convert somatic calls to a MAF with vcf2maf, or genotypes "
+    "to a table of dosages with `plink2 --vcf FILE --export A`.",
     b"RDX": "is an R data file. Export it with write.csv, or as .h5ad.",
 }
 # Sparse mutation matrices pack to about a two-hundredth.
@@ -51,12 +54,12 @@ def reporting_damage(location: str) -> Iterator[None]:
 
 
 def _is_hidden(name: str) -> bool:
-    return any(part.startswith((".", "_")) for part in name.split("/"))
+    return any(part.startswith((".", "_")) for part in posixpath.normpath(name).split("/"))
 
 
 def files_in(location: str) -> list[str]:
     """The files in a folder, bar hidden ones and markers such as _SUCCESS; or the file itself."""
-    if not storage.is_folder(location):
+    if not storage.is_folder(location) or is_zarr(location):
         return [location]
     names = [name for name in storage.list_files(location) if not _is_hidden(name)]
     if not names:
@@ -64,8 +67,11 @@ def files_in(location: str) -> list[str]:
     return [storage.join(location, name) for name in names]
 
 
-def file_name(location: str) -> str:
-    return posixpath.basename(storage.locate(location)[1])
+def files_beside(location: str) -> dict[str, str]:
+    """Find the files in the same folder as this one, by name."""
+    folder = resolve_location("..", location)
+    names = (name for name, is_folder in storage.list_folder(folder).items() if not is_folder)
+    return {name: storage.join(folder, name) for name in sorted(names)}
 
 
 class _Unpacking(io.RawIOBase):
@@ -117,13 +123,22 @@ def open_content(location: str) -> Iterator[IO[bytes]]:
         yield _unpack(location, file)
 
 
+def is_zarr(location: str) -> bool:
+    markers = (storage.join(location, name) for name in (".zgroup", "zarr.json"))
+    return storage.is_folder(location) and any(map(storage.exists, markers))
+
+
 def kind_of(location: str) -> Kind:
+    if is_zarr(location):
+        return "zarr"
     with open_content(location) as stream:
         start = stream.read(512)
     if start.startswith(b"PAR1"):
         return "parquet"
     if start.startswith((b"\x89HDF", b"MuData (")):
         return "hdf5"
+    if start.startswith(b"%%MatrixMarket"):
+        return "mtx"
     if start.startswith(_ZIP):
         return "workbook"
     if start[257:262] == b"ustar":

@@ -9,7 +9,15 @@ import pandas as pd
 from dlvpm_dist.report import charts
 from dlvpm_dist.report.diagrams import chord_diagram, path_diagram
 from dlvpm_dist.report.parts import MOST_DLVS_SHOWN, MOST_ROWS_SHOWN, Figure, Part, Section, Table
-from dlvpm_dist.report.wording import dlv_title, interval, intervals, listing, number, numbers
+from dlvpm_dist.report.wording import (
+    dlv_listing,
+    dlv_title,
+    interval,
+    intervals,
+    listing,
+    number,
+    numbers,
+)
 
 _EVERY, _SOME, _COPY, _NONE = (
     "yes",
@@ -42,8 +50,12 @@ def answer(views: Sequence[str], summary: Mapping[str, pd.DataFrame]) -> Section
         "Of which new": numbers(dlvs["new"]),
         "Linear": numbers(dlvs["linear"]),
         "Training": numbers(dlvs["training"]),
-        "Holds on edges": [f"{n} of {len(edges)}" for n in dlvs["edges_above_zero"]],
+        "Holds on edges": [f"{n} of {dlvs['edges'][0]}" for n in dlvs["edges_above_zero"]],
     }
+    if "returns" in dlvs:
+        pairs = zip(dlvs["returns"], numbers(dlvs["likeness"]), strict=True)
+        holding["Returns between folds"] = [f"{'yes' if yes else 'no'} ({r})" for yes, r in pairs]
+    judged = "out of fold, in all samples" if "returns" in dlvs else "in the test samples"
     by_edge = {
         "Edge": _edge_names(edges),
         "Samples": [f"{count:,}" for count in edges["patients"]],
@@ -58,14 +70,16 @@ def answer(views: Sequence[str], summary: Mapping[str, pd.DataFrame]) -> Section
         f"with a mean correlation of {interval(overall.r, overall.low, overall.high, 3)} and "
         f"share {interval(overall.bits, overall.bits_low, overall.bits_high)} bits, with a FOSCTTM "
         f"of {number(overall.foscttm, 4)}. "
-        f"{_against_linear(overall)} {_holding_up(dlvs['dlv'], verdicts)}",
+        f"{_against_linear(overall)} {_holding_up(dlvs['dlv'], verdicts)}"
+        f"{_not_returning(dlvs)}{_explained_by(summary.get('batches'))}",
         "A deep latent variable (DLV) is a score that each view gives a sample, trained to agree "
         "with the linked views' scores. Each line of the diagram shows that agreement, averaged "
         "over the DLVs, with its 95% interval. Bits say how far one view's DLVs pick out the same "
         "sample in another: each bit halves the candidates. FOSCTTM is the share of samples that "
         "lie closer than the true match, so 0 is best and 0.5 is chance. A DLV holds up if it "
         "correlates, and a third or more of that is no function of the earlier DLVs, allowing "
-        "for all the DLVs and edges tested. The linear baseline is a tuned ridge path model of "
+        f"for all the DLVs and edges tested. That is judged {judged}, and the analyses speak only "
+        "of those that do. The linear baseline is a tuned ridge path model of "
         f"{overall['linear_training_patients']:,.0f} training samples.",
         [
             Figure("The path model in held-out samples", path_diagram(views, edges)),
@@ -119,6 +133,10 @@ def cross_validation(summary: Mapping[str, Any]) -> Section:
     columns = {"Edge": [" \N{EN DASH} ".join(edge["views"]) for edge in edges]}
     for n in range(min(len(edges[0]["mean"]), MOST_DLVS_SHOWN) if edges else 0):
         columns[f"DLV {n + 1}"] = [interval(e["mean"][n], e["low"][n], e["high"][n]) for e in edges]
+    likeness = numbers(summary["stability"][: len(columns) - 1])
+    columns["Edge"].append("Likeness to the main model")
+    for title, value in zip(list(columns)[1:], likeness, strict=True):
+        columns[title].append(value)
     repeated = f", repeated {summary['repeats']} times" if summary["repeats"] > 1 else ""
     matched = ""
     if "bits" in summary:
@@ -131,7 +149,8 @@ def cross_validation(summary: Mapping[str, Any]) -> Section:
         f"Over {summary['folds']} folds{repeated}, the mean held-out correlation is "
         f"{interval(score['mean'], score['low'], score['high'], 3)}.{matched}",
         "The whole pipeline is refitted for each fold, so every sample is tested once in each "
-        "repeat, and the result does not rest on one split.",
+        "repeat, and the result does not rest on one split. Likeness is the mean correlation of "
+        "the folds' DLVs with the main model's; a DLV returns if it is 0.7 or more.",
         [Table(columns)],
         files=["cross_validation/summary.json"],
     )
@@ -168,7 +187,33 @@ def _holding_up(dlvs: pd.Series, verdicts: np.ndarray) -> str:
     }
     clauses = []
     for verdict, phrases in outcomes.items():
-        if names := [dlv.removeprefix("dlv") for dlv in dlvs[verdicts == verdict]]:
-            many = len(names) > 1
-            clauses.append(f"DLV{'s' * many} {listing(names, 12)} {phrases[many]}")
+        if len(names := dlvs[verdicts == verdict]):
+            clauses.append(f"{dlv_listing(names)} {phrases[len(names) > 1]}")
     return "; ".join(clauses) + "."
+
+
+def _not_returning(dlvs: pd.DataFrame) -> str:
+    if "returns" not in dlvs or dlvs["returns"].all():
+        return ""
+    names = dlvs.loc[~dlvs["returns"], "dlv"]
+    return (
+        f" {dlv_listing(names)} {'do' if len(names) > 1 else 'does'} not return between folds: "
+        "another sample of patients would give another factor there."
+    )
+
+
+def _explained_by(batches: pd.DataFrame | None) -> str:
+    """Name, for each DLV, a batch that explains most of it, or else any such clinical column."""
+    if batches is None:
+        return ""
+    best = (
+        batches.sort_values(["batch_like", "adjusted_r2"], ascending=False).groupby("dlv").head(1)
+    )
+    sentences = ""
+    for (column, is_batch), rows in best.groupby(["column", "batch_like"], sort=False):
+        rows = rows.sort_index()
+        shares = listing(f"{share:.0%}" for share in rows["adjusted_r2"])
+        sentences += f" The column {column} explains most of {dlv_listing(rows['dlv'])} ({shares})"
+        advice = ". It looks like a batch: unless it is biology, add it to `confounds`."
+        sentences += advice if is_batch else "."
+    return sentences
