@@ -18,7 +18,8 @@ MOST_ROWS = 256
 _COPY_R2, _NAMESAKE_R2, _SAME_R = 0.99, 0.5, 0.9995
 _FEWEST_ROWS, _ROWS_FOR_A_TERM = 10, 4
 _COLUMNS_AT_ONCE, _MOST_PIECES, _PROBES = 8192, 4, 64
-_FEWEST_OFF_MODE = 8
+# A rarer event, such as a mutation, can coincide with another by chance.
+_FEWEST_OFF_MODE = 5
 
 
 def clinical_copies(values: pd.DataFrame, clinical: pd.DataFrame) -> dict[str, str]:
@@ -66,8 +67,14 @@ def _explained(values: np.ndarray, column: pd.Series) -> np.ndarray:
     basis, parts = ConfoundRegression(design).basis, []
     for start in range(0, values.shape[1], _COLUMNS_AT_ONCE):
         block = np.ma.masked_invalid(values[:, start : start + _COLUMNS_AT_ONCE])
-        parts.append(np.square(basis.T @ unit_columns(block.anom(0).filled(0))).sum(0))
+        centred = block.anom(0).filled(0)
+        shares = np.square(basis.T @ unit_columns(centred)).sum(0)
+        parts.append(np.where(_is_common(centred), shares, np.nan))
     return np.concatenate(parts)
+
+
+def _is_common(values: np.ndarray) -> np.ndarray:
+    return (values != np.median(values, 0)).sum(0) >= _FEWEST_OFF_MODE
 
 
 def refuse_copied_views(sample: Rows, views: Sequence[str], edges: Sequence[Edge]) -> None:
@@ -77,8 +84,7 @@ def refuse_copied_views(sample: Rows, views: Sequence[str], edges: Sequence[Edge
         rows = np.flatnonzero(sample.present[:, pair].all(1))[:_PROBES]
         narrow, wide = sorted((dense(sample.views[i][rows]) for i in pair), key=np.size)
         probes = narrow[:, :: narrow.shape[1] // (8 * _PROBES) + 1]
-        # Two rare events can coincide by chance.
-        probes = probes[:, (probes != np.median(probes, 0)).sum(0) >= _FEWEST_OFF_MODE][:, :_PROBES]
+        probes = probes[:, _is_common(probes)][:, :_PROBES]
         if len(rows) < _FEWEST_ROWS or not probes.size:
             continue
         likeness = np.abs(unit_columns(probes).T @ unit_columns(wide)).max(1)

@@ -114,7 +114,7 @@ def _scatter_plots(run: FinishedRun, color_by: Sequence[str]) -> Section:
         candidates = run.clinical.drop(columns=[] if confounds is None else confounds.columns)
         color_by = patients.telling_labels(consensus_scores(train or test), candidates)
     is_tested = run.applied or run.metrics["test"]["edges"]
-    dlvs, who = (test, "held-out") if is_tested else (train, "training")
+    dlvs, who = (test, "new" if run.applied else "held-out") if is_tested else (train, "training")
     return patients.scatter_plots(consensus_scores(dlvs), run.columns(color_by), who)
 
 

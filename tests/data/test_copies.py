@@ -7,6 +7,7 @@ from scipy import sparse
 
 from dlvpm_dist import DLVPM, UserError
 from dlvpm_dist.config.cohort import CrossValidation, Selection, Split
+from dlvpm_dist.data.copied_features import clinical_copies
 from dlvpm_dist.data.splits import divide, folds
 from dlvpm_dist.pipeline.job import Job
 from dlvpm_dist.pipeline.prepare import prepare_partition
@@ -62,3 +63,9 @@ def test_a_confound_is_never_also_a_feature():
     model = DLVPM(1, epochs=0).fit(views, confounds=clinical)
     assert len(model.feature_names_["a"]) == 30
     assert "v1 (dose), v2 (arm)" in " ".join(model.account_["View a"])
+
+
+def test_a_rare_mutation_that_coincides_with_a_small_site_is_no_copy():
+    site = pd.DataFrame({"site": ["small"] * 2 + ["a", "b"] * 49})
+    genes = pd.DataFrame({"rare": site["site"] == "small", "coded": site["site"] == "a"}, dtype="f")
+    assert clinical_copies(genes, site) == {"coded": "site"}

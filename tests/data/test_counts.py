@@ -63,7 +63,7 @@ def test_other_values_are_left_alone(kind):
 
 
 def test_the_key_decides():
-    views = {"a": BULK, "b": OTHERS["per million"][1]}
+    views = {"a": BULK, "b": OTHERS["per million"][1][::-1]}
     for counts in (True, False):
         model = DLVPM(2, counts=counts, epochs=0).fit(views)
         assert [bool(p.depth) for p in model.bundle_.preprocessors.values()] == [counts] * 2

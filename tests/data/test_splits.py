@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dlvpm_dist.config.cohort import CrossValidation, Selection, Split
+from dlvpm_dist.data.families import Families
 from dlvpm_dist.data.splits import divide, folds
 from dlvpm_dist.errors import UserError
 from tests.cohorts import raw_cohort
@@ -28,7 +29,8 @@ def test_nobody_is_lost_and_levels_stay_whole_or_in_proportion(sizes, way):
         )
     else:
         assert np.abs(held_out - np.multiply(sizes, share.mean())).max() <= 1
-    drawn = [d for *_, d in folds(site.index, raw.clinical, split, CrossValidation(folds=3), 0)]
+    plan = CrossValidation(folds=3)
+    drawn = [d for *_, d in folds(site.index, raw.clinical, split, plan, 0, Families())]
     assert sorted(patient for d in drawn for patient in d.test) == list(site.index)
 
 

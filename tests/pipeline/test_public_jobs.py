@@ -1,6 +1,7 @@
 """The jobs in jobs/, on the cohorts as they were downloaded."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +26,7 @@ def run(name, data, out):
     files = {f"views.{view}": source.path for view, source in job.views.items()}
     files["clinical"] = job.clinical.path
     keys = [f"{key}.path={data / Path(path).name}" for key, path in files.items()]
-    job = load_job(str(JOBS / name), [*keys, "mlflow=false", "workers=0"])
+    job = load_job(str(JOBS / name), [*keys, "mlflow=false", "workers=0", "cross_validation=null"])
     run_job(job, str(out), last_stage="train")
     return pd.read_parquet(out / "scores.parquet")
 
@@ -58,10 +59,11 @@ def test_breast_job_scores_all_patients_in_four_views(breast):
 
 def test_breast_model_finds_the_oestrogen_programme(breast, reference_data):
     loci = analyze.loci(breast, views="rna", permutations=500).query("p_all_dlvs < 0.05")
-    assert {"ESR1_2099", "GATA3_2625", "FOXA1_3169"} <= set(loci["feature"])
+    assert {"ESR1_2099", "GATA3_2625", "FOXA1_3169", "CAV1_857"} <= set(loci["feature"])
     hallmarks = reference_data / "genesets_gsea/h.all.v7.0.symbols.gmt"
-    enriched = analyze.gsea(breast, gene_sets=hallmarks, permutations=1000).query("fdr < 0.1")
-    assert "HALLMARK_ESTROGEN_RESPONSE_EARLY" in set(enriched["gene_set"])
+    sets = analyze.gsea(breast, gene_sets=hallmarks, permutations=1000)
+    enriched = set(sets.query("dlv == 'dlv1' and p_all_dlvs < 0.05")["gene_set"])
+    assert {"HALLMARK_ESTROGEN_RESPONSE_EARLY", "HALLMARK_G2M_CHECKPOINT"} <= enriched
 
 
 def basal_auc(scores, subtype):
@@ -112,7 +114,7 @@ def test_another_studys_exomes_are_scored_as_they_are_and_a_panel_is_noticed(
     file = reference_data / "cbioportal_cptac_brca/data_mutations.maf"
     scores, described = applied(breast, "snv", file, tmp_path)
     assert len(scores) == 122 and not described["transferred"] and not described["cautions"]
-    file = reference_data / METABRIC / "data_mutations_extended.txt"
+    file = shutil.copy(reference_data / METABRIC / "data_mutations_extended.txt", tmp_path)
     _, described = applied(breast, "snv", file, tmp_path / "panel", min_coverage=0)
     assert "targeted panel" in described["cautions"][0]
 

@@ -63,7 +63,8 @@ def test_a_view_of_phenotypes_and_proteins_with_long_names_stay_whole(frame, wri
 
 def test_the_covariates_of_a_real_table_are_no_features(reference_data, read):
     file = "cbioportal_metabric/expression_subset/METABRIC_RNA_Mutation_first237.csv"
-    assert read(reference_data / file, ignore_columns=["*_mut"]).shape == (237, 489)
+    partly_text = ["*_mut", "integrative_cluster"]
+    assert read(reference_data / file, ignore_columns=partly_text).shape == (237, 489)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +85,7 @@ def test_a_number_far_from_all_measurements_is_a_placeholder(
     table[:] = np.linspace(low, high, frame.size, dtype="f").reshape(frame.shape)
     table.iloc[[1, 4], 2] = code
     path = write(table.to_csv())
-    assert read(path).isna().sum(axis=None).sum() == 2 * is_missing
+    assert read(path).isna().to_numpy().sum() == 2 * is_missing
     assert read(path, missing=[]).notna().all(axis=None)
     assert read(path, missing=code).isna().sum().sum() == 2
 

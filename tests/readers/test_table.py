@@ -139,7 +139,7 @@ def test_text_is_excused_only_where_it_is_not_needed(write, read):
         ("patient,a,b\nP1,1,2\nP2,-Inf,4\n", "sample 'P2', feature 'a' is infinite"),
         ("patient,a,b\nP1,1,2\nP2,3,1e39\n", "sample 'P2', feature 'b' is infinite"),
         ("patient,a,b\nP1,1,2\n,3,4\n", "after 'P1' has values but no ID"),
-        ("patient,assay,level\nP1,a,1\nP1,b,2\n", "a row for each sample and feature"),
+        ("patient,assay,level\nP1,a,1\nP1,b,2\n", "'assay' tells them apart"),
         ("patient,gene,tpm,fpkm\nP1,a,1,2\n", "`values` can name"),
         ("patient,sex,stage\nP1,F,II\n", "most columns hold text"),
         ("P1,0.5,0.25\nP2,1.5,2.5\n", "no header"),

@@ -40,15 +40,16 @@ _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
 _PHENOTYPE = frozenset(
     """age sex gender female male race ethnicity bmi smoking smoker survival censorship censored
     censor vital status dead death deceased alive event time timepoint visit day days month months
-    year years followup relapse recurrence progression os pfs pfi dss dfs dfi rfs efs stage grade
+    year years followup relapse recurrence progression os pfs pfi dss dfs dfi rfs stage grade cluster
     purity ploidy subtype phenotype diagnosis outcome response responder label class group cohort
     batch plate site center centre train treatment therapy chemotherapy radiotherapy tmb pam50
     """.split()  # noqa: SIM905
 )
+# Clinical only beside other words: EFS alone is a gene.
 _BESIDE_PHENOTYPE = frozenset(
     """at of to is in from last follow up overall free disease specific initial pathologic clinical
     histologic neoplasm tumor tumour cancer size hormone radio lymph nodes examined positive
-    mutation count burden prognostic index birth contact pack id
+    mutation count burden prognostic index birth contact pack id efs
     """.split()  # noqa: SIM905
 )
 _BATCH = re.compile(
