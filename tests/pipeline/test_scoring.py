@@ -97,11 +97,11 @@ def test_an_unlisted_gene_is_unmutated_but_a_panel_is_refused(model, cohort):
 
 def test_a_panel_is_suspected_where_most_genes_are_called_but_not_the_heaviest(model, cohort):
     snv = cohort["snv"][300:]
-    lightest = snv.iloc[:, np.argsort(feature_weights(model.bundle_, "snv"))[:66]]
+    lightest = snv.iloc[:, np.argsort(feature_weights(model.bundle_, "snv"))[:55]]
     held = Matrix.held(list(lightest.index), list(lightest), lightest.to_numpy())
     matrix = Matrix(held.features, held.pieces, absent_is_zero=True)
     (caution,) = score_view(model.bundle_, "snv", matrix, None, Scoring()).cautions
-    assert "66 of the model's genes are mutated" in caution and "targeted panel" in caution
+    assert "55 of the model's genes are mutated" in caution and "targeted panel" in caution
 
 
 @pytest.mark.parametrize("preprocess", ["rank_normal", "standardize", "none"])

@@ -40,10 +40,10 @@ _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
 _PHENOTYPE = frozenset(
     """age sex gender female male race ethnicity bmi smoking smoker survival censorship censored
     censor vital status dead death deceased alive event time timepoint visit day days month months
-    year years followup relapse recurrence progression os pfs pfi dss dfs dfi rfs stage grade cluster
-    purity ploidy subtype phenotype diagnosis outcome response responder label class group cohort
-    batch plate site center centre train treatment therapy chemotherapy radiotherapy tmb pam50
-    """.split()  # noqa: SIM905
+    year years followup relapse recurrence progression os pfs pfi dss dfs dfi rfs stage grade
+    cluster purity ploidy subtype phenotype diagnosis outcome response responder label class
+    group cohort batch plate site center centre train treatment therapy chemotherapy radiotherapy
+    tmb pam50""".split()  # noqa: SIM905
 )
 # Clinical only beside other words: EFS alone is a gene.
 _BESIDE_PHENOTYPE = frozenset(

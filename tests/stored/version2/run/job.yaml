@@ -1,9 +1,9 @@
 views:
   rna:
     counts: true
-    path: /cohort/rna.tsv
+    path: /tmp/cohort/rna.tsv
   methylation:
-    path: /cohort/methylation.tsv
+    path: /tmp/cohort/methylation.tsv
 confounds:
 - column: site
 - column: age
@@ -15,5 +15,5 @@ model:
 train:
   epochs: 5
 clinical:
-  path: /cohort/clinical.tsv
+  path: /tmp/cohort/clinical.tsv
 mlflow: false
