@@ -1,10 +1,11 @@
-# Each target sets up what it needs, in .venv. Python 3.11 or later must be on the PATH.
-PYTHON ?= python3
+# Each target sets up what it needs, in .venv. Ray has no build for Python 3.15 yet.
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test test-slow benchmarks
+.PHONY: demo test test-slow test-gpu benchmarks
 
-demo: .venv/.example
+demo: .venv/.analysis
 	$(BIN)/dlvpm example --out runs/lung
 	$(BIN)/dlvpm run runs/lung/job.yaml --out runs/demo --workers 2 --overwrite
 
@@ -18,6 +19,11 @@ test: .venv/.dev
 test-slow: .venv/.dev
 	$(BIN)/pytest -m slow
 
+test-gpu: .venv/.dev
+	$(BIN)/python -c 'import torch; print(torch.cuda.get_device_name())'
+	$(BIN)/pytest -m gpu
+	$(BIN)/python benchmarks/gpu.py
+
 benchmarks: .venv/.benchmarks
 	$(BIN)/python benchmarks/all.py
 
@@ -25,6 +31,8 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 # One stamp for each extra, so that the demo does not wait for the test tools.
+# deep-lvpm holds the example data. It runs on this Python, though it declares 3.12 at most.
 .venv/.%: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[$*]'
+	$(INSTALL) --constraint constraints.txt --editable '.[$*]'
+	$(INSTALL) --no-deps --ignore-requires-python deep-lvpm==0.2.0
 	touch $@

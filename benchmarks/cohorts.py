@@ -1,6 +1,6 @@
 """Large inputs: streaming, preparation and sparse scoring.
 
-python benchmarks/cohorts.py [streaming] [wide] [sparse]
+python benchmarks/cohorts.py [streaming] [waiting] [wide] [sparse]
 """
 
 import json
@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from measuring import run_parts, timed, watched_dlvpm
+from measuring import dlvpm, run_parts, timed, watched_dlvpm
 from scipy import sparse as sp
 from sklearn.preprocessing import QuantileTransformer
 
@@ -51,6 +51,24 @@ def streaming():
             if samples == 50_000:
                 streamed, held = (train(streams, 0)[2] for streams in (True, False))
                 print(f"With default epochs: streamed {streamed:.4f}, held {held:.4f}")
+
+
+def waiting():
+    """The share of each epoch that a worker waits for rows, when it streams them all every time."""
+    keys = "cohort.streaming=true", "model.encoder=mlp", "train.epochs=4", "mlflow=false"
+    with tempfile.TemporaryDirectory() as folder:
+        job = Simulation(50_000, 1000, views=2, noise=8, nonlinear=True).write(f"{folder}/in")
+        for workers in (0, 1, 2):
+            out = Path(folder, str(workers))
+            dlvpm("train", job, "--out", out, "--workers", workers, *(f"--set={k}" for k in keys))
+            epochs = pd.read_json(out / "history.json").dropna(subset="seconds")
+            later = epochs[epochs["epoch"] > 1]
+            shares = (
+                part["data_seconds"].sum() / part["seconds"].sum() for part in (epochs, later)
+            )
+            print(
+                "{} workers wait {:.0%} in all, {:.0%} after first epochs".format(workers, *shares)
+            )
 
 
 def wide():
@@ -97,4 +115,4 @@ def sparse():
 
 
 if __name__ == "__main__":
-    run_parts(streaming, wide, sparse)
+    run_parts(streaming, waiting, wide, sparse)

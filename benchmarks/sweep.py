@@ -1,8 +1,8 @@
-"""The paper's 12-point grid at 300 epochs on the breast cohort, beside deep-lvpm.
+"""Sweeps: the paper's 12-point grid on the breast cohort beside deep-lvpm, and halving on pancan.
 
-python benchmarks/sweep.py [grid]
+python benchmarks/sweep.py [grid] [halving]
 
-Both use the paper's attention encoders and penalties. Our time is the whole command, with Ray's
+In the grid, both use the paper's attention encoders and penalties. Our time is the whole command, with Ray's
 start, MLflow and the refit. The peer's is its trials alone, timed over a few epochs and scaled.
 """
 
@@ -73,5 +73,26 @@ def grid():
             print(f"{name}: {seconds:.0f} s, {theirs / seconds:.1f}x; test score {score:.4f}")
 
 
+def halving():
+    """Twenty-seven trials of the default encoder, as whole commands on Ray."""
+    views = {v: str(reference_data("tcga_pancan", f"{v}.tsv.gz")) for v in ("mirna", "protein")}
+    plain = {"views": views, "model": {"n_dlvs": 10}, "mlflow": False}
+    space = {
+        "learning_rate": [0.0003, 0.001, 0.003],
+        "input_noise": [0.1, 0.4, 1.0],
+        "dropout": [0, 0.1, 0.3],
+    }
+    halved = plain | {"tune": space | {"asha": True}}
+    jobs = {"No sweep": plain, "Full": plain | {"tune": space}, "Halved": halved, "Again": halved}
+    for name, keys in jobs.items():
+        with tempfile.TemporaryDirectory() as folder:
+            (job := Path(folder, "job.yaml")).write_text(yaml.safe_dump(keys))
+            seconds = dlvpm("train", job, "--out", (out := Path(folder, "run")), "--workers", 1)
+            bits = json.loads((out / "metrics.json").read_text())["test"]["bits"]
+            trials = out / "tuning/trials.json"
+            best = json.loads(trials.read_text())["best"] if trials.exists() else "the default"
+        print(f"{name}: {seconds:.0f} s; {best} has {bits:.2f} bits in test samples")
+
+
 if __name__ == "__main__":
-    run_parts(grid)
+    run_parts(grid, halving)

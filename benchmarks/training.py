@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from deep_lvpm.layers.FactorLayer import FactorLayer
 from deep_lvpm.tutorial.tcga_quickstart import _build_encoder as small_encoder
-from measuring import reference_data, run_parts, timed
+from measuring import dlvpm, reference_data, run_parts, timed
 from peer import HEADS, path_matrix, peer_model, run_tutorial, tutorial_encoder
 
 from dlvpm_dist import DLVPM
@@ -173,5 +173,18 @@ def ray(rounds=3):
     )
 
 
+def start(rounds=3):
+    """What Ray adds to the whole lung job."""
+    with tempfile.TemporaryDirectory() as folder:
+        dlvpm("example", "--out", folder)
+        arguments = "run", f"{folder}/job.yaml", "--out"
+        times = [
+            [dlvpm(*arguments, tempfile.mkdtemp(dir=folder), "--workers", n) for n in (0, 2)]
+            for _ in range(rounds)
+        ]
+    here, there = np.median(times, axis=0)
+    print(f"The lung job: {here:.1f} s in process; --workers 2 adds {there - here:.1f} s")
+
+
 if __name__ == "__main__":
-    run_parts(small, wide, head, tutorial, mofa, ray)
+    run_parts(small, wide, head, tutorial, mofa, ray, start)

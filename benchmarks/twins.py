@@ -93,7 +93,7 @@ def compare_workers(options, labels, patients):
     )
     rates = {}
     # Started for as many workers as cores, Ray gives each worker one thread.
-    with ray_cluster(torch.get_num_threads()):
+    with ray_cluster():
         for workers in (1, 2):
             with Compute(workers, "cpu") as compute:
                 history = compute.train(partial(fit_twins, plan), lambda record: None).history

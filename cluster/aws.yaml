@@ -1,6 +1,7 @@
-# ray up cluster/aws.yaml. Fill in REGISTRY, AMI_ID and INSTANCE_PROFILE first.
-# AMI_ID needs Docker and an NVIDIA driver, as AWS's Deep Learning Base GPU images have.
-# INSTANCE_PROFILE must read and write your bucket; the head's own role gets S3 from Ray.
+# ray up cluster/aws.yaml. Fill in REGISTRY, AMI_ID, HEAD_PROFILE and WORKER_PROFILE first.
+# AMI_ID needs Docker, the AWS CLI and NVIDIA's driver 580 or later, as current Deep Learning Base
+# GPU images have. Both profiles' roles must read and write your bucket and pull from REGISTRY.
+# The head's also needs aws-head-policy.json, to start workers and pass them their role.
 cluster_name: dlvpm
 auth_mode: token
 max_workers: 8
@@ -20,15 +21,26 @@ auth:
   ssh_user: ubuntu
 
 available_node_types:
-  # The job's driver runs here, so this node is not a spot instance.
+  # The job's driver runs here, so this node is not a spot instance. With no CPUs, it gets no work.
   head:
-    resources: {}
+    resources: {CPU: 0}
     node_config:
       InstanceType: m6i.2xlarge
       ImageId: AMI_ID
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 200, Encrypted: true}
+      IamInstanceProfile: {Name: HEAD_PROFILE}
+  cpu_spot:
+    min_workers: 0
+    max_workers: 8
+    resources: {CPU: 8}
+    node_config:
+      InstanceType: m6i.2xlarge
+      ImageId: AMI_ID
+      BlockDeviceMappings: *disk
+      IamInstanceProfile: {Name: WORKER_PROFILE}
+      InstanceMarketOptions: {MarketType: spot}
   gpu_spot:
     min_workers: 0
     max_workers: 8
@@ -37,10 +49,16 @@ available_node_types:
       InstanceType: g5.2xlarge
       ImageId: AMI_ID
       BlockDeviceMappings: *disk
-      IamInstanceProfile: {Name: INSTANCE_PROFILE}
+      IamInstanceProfile: {Name: WORKER_PROFILE}
       InstanceMarketOptions: {MarketType: spot}
 
 head_node_type: head
+
+# Each node logs in to ECR before it pulls the image. Change this for another registry.
+initialization_commands:
+  - >-
+    aws ecr get-login-password --region $(echo REGISTRY | cut -d. -f4) |
+    docker login --username AWS --password-stdin $(echo REGISTRY | cut -d/ -f1)
 
 # Everything is in the image.
 setup_commands: []

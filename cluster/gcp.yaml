@@ -1,5 +1,6 @@
 # ray up cluster/gcp.yaml. Fill in REGISTRY, PROJECT_ID and BOOT_IMAGE first.
-# BOOT_IMAGE needs Docker and an NVIDIA driver, as Google's Deep Learning VM images have.
+# BOOT_IMAGE needs Docker, gcloud and NVIDIA's driver 580 or later, as current Deep Learning VM
+# images have. Let the account ray-autoscaler-sa-v1 read REGISTRY (roles/artifactregistry.reader).
 cluster_name: dlvpm
 auth_mode: token
 max_workers: 8
@@ -20,9 +21,9 @@ auth:
   ssh_user: ubuntu
 
 available_node_types:
-  # The job's driver runs here, so this node is not a spot instance.
+  # The job's driver runs here, so this node is not a spot instance. With no CPUs, it gets no work.
   head:
-    resources: {CPU: 8}
+    resources: {CPU: 0}
     node_config:
       machineType: n2-standard-8
       disks: &disk
@@ -37,15 +38,28 @@ available_node_types:
     node_config:
       machineType: g2-standard-8
       disks: *disk
-      scheduling:
+      scheduling: &spot
         - preemptible: true
           onHostMaintenance: TERMINATE
       # Ray makes this account for the head. The workers need it to reach your bucket.
-      serviceAccounts:
+      serviceAccounts: &account
         - email: ray-autoscaler-sa-v1@PROJECT_ID.iam.gserviceaccount.com
           scopes: [https://www.googleapis.com/auth/cloud-platform]
+  cpu_spot:
+    min_workers: 0
+    max_workers: 8
+    resources: {CPU: 8}
+    node_config:
+      machineType: n2-standard-8
+      disks: *disk
+      scheduling: *spot
+      serviceAccounts: *account
 
 head_node_type: head
+
+# Each node logs in to Artifact Registry before it pulls the image. Change this for another one.
+initialization_commands:
+  - gcloud auth configure-docker --quiet $(echo REGISTRY | cut -d/ -f1)
 
 # Everything is in the image.
 setup_commands: []

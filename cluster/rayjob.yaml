@@ -1,5 +1,6 @@
-# kubectl apply -f cluster/rayjob.yaml, with KubeRay 1.6 or later. Fill in REGISTRY and BUCKET,
-# and let the service account `dlvpm` read and write the bucket.
+# kubectl apply -f cluster/rayjob.yaml, with KubeRay 1.6 or later. Fill in REGISTRY, BUCKET and
+# MLFLOW_SERVER, and let the service account `dlvpm` read and write the bucket. Give that account
+# imagePullSecrets if the nodes cannot pull from REGISTRY. GPU nodes need NVIDIA's driver 580.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -11,6 +12,7 @@ spec:
   shutdownAfterJobFinishes: true
   runtimeEnvYAML: |
     env_vars:
+      MLFLOW_TRACKING_URI: MLFLOW_SERVER
       PYTHONUNBUFFERED: "1"
       RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S: "900"
   rayClusterSpec:
@@ -23,7 +25,7 @@ spec:
       version: v2
     headGroupSpec:
       serviceType: ClusterIP
-      rayStartParams: {}
+      rayStartParams: {num-cpus: "0"}
       template:
         spec:
           serviceAccountName: dlvpm
@@ -35,7 +37,7 @@ spec:
                 limits: {cpu: "4", memory: 16Gi}
     workerGroupSpecs:
       - groupName: gpu-spot
-        replicas: 2
+        replicas: 0
         minReplicas: 0
         maxReplicas: 8
         rayStartParams: {}

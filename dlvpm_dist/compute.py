@@ -2,21 +2,30 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import pyarrow as pa
+
 from dlvpm_dist import storage
+from dlvpm_dist.console.messages import now_doing, say
 from dlvpm_dist.data.cohort import Shards
 from dlvpm_dist.data.pieces import Task, run_in_turn
+from dlvpm_dist.data.table_streams import (
+    ModelFactory,
+    TableRead,
+    TableStream,
+    infer_here,
+    stream_here,
+)
+from dlvpm_dist.errors import naming
 
 if TYPE_CHECKING:  # Importing torch would take most of the time of a command that trains nothing.
-    import torch
-
+    from dlvpm_dist.runtime.allocation import Allocation
     from dlvpm_dist.runtime.cluster import Cluster
-    from dlvpm_dist.slides.reads import TableStream
     from dlvpm_dist.training.checkpoint import Checkpoint
     from dlvpm_dist.training.fit import Fit
     from dlvpm_dist.training.plan import Plan
@@ -37,50 +46,105 @@ class Compute(ExitStack):
         """`folder` is the output folder, which every node of a cluster can reach."""
         super().__init__()
         self.workers = int(on_a_cluster()) if workers is None else workers
-        self.device, self.scratch = device, folder and storage.join(folder, ".dlvpm", "ray")
+        self.wanted_device = device
+        self.scratch = folder and storage.join(folder, ".dlvpm", "ray")
 
     @cached_property
     def cluster(self) -> "Cluster":
         from dlvpm_dist.runtime.cluster import ray_cluster
 
-        cluster = self.enter_context(ray_cluster(max(1, self.workers)))
+        cluster = self.enter_context(ray_cluster())
         if self.scratch:
             self.callback(storage.remove, self.scratch)
         return cluster
 
+    @property
+    def is_remote(self) -> bool:
+        """Say whether the workers may be on other machines."""
+        return bool(self.workers) and on_a_cluster() and not self.cluster.embedded
+
     @cached_property
-    def use_gpu(self) -> bool:
-        if not self.workers or self.cluster.embedded:
-            return self._own_device().type == "cuda"
-        from dlvpm_dist.runtime.preflight import capacity
+    def allocation(self) -> "Allocation":
+        return self.allocate(self.workers)
 
-        return self.device == "cuda" or (self.device == "auto" and capacity()["GPU"] > 0)
+    def allocate(self, workers: int) -> "Allocation":
+        """Get resources for this many workers, which may mean waiting for nodes to start."""
+        import torch
 
-    def check(self, folder: str, workers: int = 0) -> None:
-        """On a cluster, fail now if the workers can never start, or cannot see `folder`."""
-        if self.workers and on_a_cluster() and not self.cluster.embedded:
-            from dlvpm_dist.runtime.preflight import check_output, check_resources
+        from dlvpm_dist.maths.devices import describe_device
+        from dlvpm_dist.runtime.allocation import allocate
+        from dlvpm_dist.runtime.tasks import Future
 
-            check_resources(max(workers, self.workers), self.use_gpu)
+        if not self.is_remote:
+            gpus = torch.cuda.device_count() if self._own_device() == "cuda" else 0
+            return allocate(self.cluster, workers, self.wanted_device, gpus)
+        now_doing("Waiting for the cluster's workers")
+        allocation = allocate(self.cluster, workers, self.wanted_device, 0)
+        if allocation.gpus:
+            with naming("On the cluster's GPU node"):
+                say(f"The GPU is {Future(describe_device, 'cuda', gpus=1)()}.")
+        return allocation
+
+    @property
+    def device(self) -> str:
+        """Name the kind of device that the workers have."""
+        return self.allocation.device if self.is_remote else self._own_device()
+
+    def check(self, folder: str) -> None:
+        """Fail now if the workers can never start, or cannot see `folder`."""
+        if self.is_remote or self.wanted_device == "cuda":
+            self.device  # noqa: B018 (gets the workers)
+        if self.is_remote:
+            from dlvpm_dist.runtime.preflight import check_output
+
             check_output(folder)
-        elif self.device == "cuda":
-            self._own_device()
 
     def check_inputs(self, locations: Sequence[str]) -> None:
         """For files that tasks will read where they run."""
-        if self.workers and on_a_cluster() and not self.cluster.embedded:
+        if self.is_remote:
             from dlvpm_dist.runtime.preflight import check_visible
 
             check_visible(locations)
 
     def map(self, tasks: Sequence[Task]) -> Iterable[Any]:
-        """A `Runner`: picklable tasks on Ray Data, or in turn where there are no workers."""
+        """A `Runner`: picklable tasks of one CPU each, or in turn where there are no workers."""
         if not self.workers:
             return run_in_turn(tasks)
-        from dlvpm_dist.runtime.data import run_on_ray
+        from dlvpm_dist.runtime.tasks import run_on_ray
 
         self.cluster  # noqa: B018 (starts Ray)
         return run_on_ray(tasks)
+
+    def submit(
+        self, function: Callable[..., T], *arguments: Any, on_device: bool = False
+    ) -> Callable[[], T]:
+        """Start a call with one worker's CPUs, and its device if asked. Gives a function that
+        waits for the result. With no workers, the call is made only then."""
+        if not self.workers:
+            return cache(partial(function, *arguments))
+        from dlvpm_dist.runtime.tasks import Future
+
+        cpus, gpus = self.allocation.cpus, self.allocation.gpus * on_device
+        future = Future(function, *arguments, cpus=cpus, gpus=gpus)
+        self.callback(future.cancel)
+        return future
+
+    def share(self, value: Any) -> Any:
+        """Store a large value once, to be an argument of several calls to `submit`."""
+        if not self.workers:
+            return value
+        from dlvpm_dist.runtime.tasks import share
+
+        self.cluster  # noqa: B018 (starts Ray)
+        return share(value)
+
+    def infer(self, reads: Sequence[TableRead], factory: ModelFactory) -> Iterator[pa.Table]:
+        """An `Inferrer`."""
+        if not self.workers:
+            return infer_here(reads, factory, self.device)
+        from dlvpm_dist.runtime.data import infer_on_ray
+
+        return infer_on_ray(self.allocation, reads, factory)
 
     def train(
         self,
@@ -89,25 +153,21 @@ class Compute(ExitStack):
     ) -> T:
         """Call a picklable function on every training worker, and return the first's result."""
         if not self.workers:
-            from dlvpm_dist.training.worker import Worker
+            from dlvpm_dist.training.worker import alone_on
 
-            return function(Worker(self._own_device(), emit=on_record))
+            return alone_on(self.wanted_device)(function, on_record)
         from dlvpm_dist.runtime.train import train_on_ray
 
-        return train_on_ray(
-            function, on_record, self.cluster, self.workers, self.use_gpu, self.scratch
-        )
+        return train_on_ray(function, on_record, self.allocation, self.scratch)
 
     @property
-    def tile_stream(self) -> "TableStream":
-        """How workers get their tiles: from Ray Data, which reads ahead, if Ray is used."""
-        if self.workers:
-            from dlvpm_dist.runtime.data import stream_tables
+    def tile_stream(self) -> TableStream:
+        """How training workers get their tiles: from Ray Data, if Ray is used."""
+        if not self.workers:
+            return stream_here
+        from dlvpm_dist.runtime.data import stream_tables
 
-            return stream_tables
-        from dlvpm_dist.slides.reads import stream_in_turn
-
-        return stream_in_turn
+        return stream_tables
 
     def fit(
         self,
@@ -124,7 +184,7 @@ class Compute(ExitStack):
         """Ray's workers read their own shards, so that none is sent the whole cohort."""
         return replace(shards, held=None) if self.workers and shards.folder else shards
 
-    def _own_device(self) -> "torch.device":
-        from dlvpm_dist.training.loop import choose_device
+    def _own_device(self) -> str:
+        from dlvpm_dist.maths.devices import choose_device
 
-        return choose_device(self.device)
+        return choose_device(self.wanted_device).type

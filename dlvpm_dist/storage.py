@@ -1,5 +1,6 @@
 """Files on a local disk or in object storage. A location is a path or a URI, as text."""
 
+import errno
 import json
 import os
 import posixpath
@@ -16,6 +17,12 @@ import pyarrow as pa
 from pyarrow import fs
 
 from dlvpm_dist.errors import UserError
+
+
+def may_pass(error: BaseException) -> bool:
+    """Say whether a storage error may pass by itself, as a full or forbidden disk's will not."""
+    lasting = errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.ENOENT
+    return isinstance(error, OSError) and error.errno not in lasting
 
 
 def is_uri(location: str) -> bool:

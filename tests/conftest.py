@@ -27,7 +27,7 @@ def ray_cluster():
     """One embedded Ray, which every job with workers then joins."""
     from dlvpm_dist.runtime.cluster import ray_cluster
 
-    with ray_cluster(workers=2) as cluster:
+    with ray_cluster() as cluster:
         yield cluster
 
 

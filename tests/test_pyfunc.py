@@ -8,7 +8,9 @@ import pytest
 from dlvpm_dist import DLVPM, UserError
 from dlvpm_dist.examples.simulation import Simulation
 from dlvpm_dist.pyfunc import _load_pyfunc
-from dlvpm_dist.tracking.writer import Writer
+from dlvpm_dist.runs.fingerprints import checksums
+from dlvpm_dist.tracking.actions import Actions, Experiment
+from dlvpm_dist.tracking.backlog import Backlog
 
 SIMULATION = Simulation(samples=100, features=20, views=2, missing=0.2)
 VIEWS, CLINICAL = SIMULATION.tables(), SIMULATION.clinical
@@ -23,14 +25,15 @@ def fitted():
 def served(fitted, tmp_path_factory):
     """Logged as a run logs it, and loaded by MLflow."""
     folder = tmp_path_factory.mktemp("pyfunc")
-    fitted.save(folder / "saved")
+    fitted.save(folder / "model")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder}/mlflow.db")
         patch.setenv("MLFLOW_EXPERIMENT_NAME", "test")
-        writer = Writer(str(folder / "artifacts"))
-        writer.start("run", "run")
-        writer.model("run", str(folder / "saved"), os.listdir(folder / "saved"))
-        return mlflow.pyfunc.load_model(f"runs:/{writer.ids['run']}/model")
+        actions = Actions(Experiment(str(folder / "artifacts")), Backlog(), str(folder))
+        actions.start("", "run", 0)
+        files = [f"model/{name}" for name in os.listdir(folder / "model")]
+        actions.model("", checksums(str(folder), files), ["rna:dlv1"])
+        return mlflow.pyfunc.load_model(f"runs:/{actions.ids['']}/model")
 
 
 def test_a_dict_of_raw_tables(served, fitted):

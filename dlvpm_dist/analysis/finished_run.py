@@ -1,7 +1,7 @@
 """What analyses, comparators and the report read: a trained run, or a cohort it was applied to."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -17,7 +17,6 @@ from dlvpm_dist.data.clinical import clinical_column, numbers
 from dlvpm_dist.data.cohort import Cohort
 from dlvpm_dist.data.confound_coding import NumericCoding
 from dlvpm_dist.data.leftover_confounds import without_leftovers
-from dlvpm_dist.data.pieces import Runner, run_in_turn
 from dlvpm_dist.data.score_table import read_parquet
 from dlvpm_dist.data.stored_cohort import load_cohort
 from dlvpm_dist.errors import UserError, suggestion
@@ -39,10 +38,14 @@ class FinishedRun:
     """With the settings that its sweep chose. An applied cohort has none."""
     encoders: Mapping[str, Any] | None = None
     """The user's own, as `Bundle.load` takes them."""
-    runner: Runner = run_in_turn
     prepared: Cohort | None = None
     """The cohort, if it is at hand already."""
     _results: dict[Callable[..., Any], Any] = field(default_factory=dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle it for a worker, which reads the cohort for itself."""
+        own = {each.name: getattr(self, each.name) for each in fields(self)}
+        return own | {"prepared": None, "_results": {}}
 
     def remembered(self, function: Callable[["FinishedRun"], T]) -> T:
         """Call a function of the run only once."""

@@ -60,7 +60,7 @@ class Loci(Inference):
         confounds = None if confounds is None else confounds.reindex(patients)
         alone = run.job.histology if self.also_against is None else self.also_against
         test = partial(find_loci, permutations=self.permutations, seed=run.seed)
-        chosen, tasks = self.chosen_dlvs(run), {}
+        chosen, pages = self.chosen_dlvs(run), {}
         for view in self.views or run.omics_views:
             features = run.features(view, patients)
             families = {LINKED: {dlv: linked_views(run, view, on) for dlv, on in chosen.items()}}
@@ -68,10 +68,9 @@ class Loci(Inference):
                 families[other] = {dlv: [other] for dlv, on in chosen.items() if reaches(on, other)}
             for family, against in families.items():
                 if against := {dlv: views for dlv, views in against.items() if views}:
-                    tasks[view, family] = partial(test, features, scores, against, confounds)
-        if not tasks:
+                    pages[view, family] = test(features, scores, against, confounds)
+        if not pages:
             return {"loci": pd.DataFrame(columns=_COLUMNS)}
-        pages = dict(zip(tasks, run.runner(list(tasks.values())), strict=True))
         table = pd.concat(pages, names=["view", "against", None]).reset_index(["view", "against"])
         columns = sorted(table.columns, key=lambda column: column.startswith("r_"))
         return {"loci": table[columns].reset_index(drop=True)}

@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch
@@ -50,7 +49,7 @@ class DeepFit:
         ]
         _, epochs, options = max(tried, key=lambda trial: trial[0])
         model, loop = self._loop(options, self.effects, feed)
-        for _ in loop.run(partial(feed.batches, layout.training, self._batch_size), epochs):
+        for _ in loop.run(feed.epochs(layout.training, self._batch_size, range(epochs)), epochs):
             pass
         scores = _scores(model, feed, layout.everyone, layout.n_training)
         fitted = Fitted(scores, layout.n_training, options | {"epochs": epochs})
@@ -83,7 +82,7 @@ class DeepFit:
         if not layout.validation:
             yield 0, most
             return
-        for result in loop.run(partial(feed.batches, layout.inner, self._batch_size), most):
+        for result in loop.run(feed.epochs(layout.inner, self._batch_size, range(most)), most):
             if (most - result.epoch) % math.ceil(most / _CHECKS) == 0:
                 everyone = _scores(model, feed, layout.training, layout.n_inner)
                 held_out = without_leftovers(everyone[:, layout.n_inner :], self.validation_batches)

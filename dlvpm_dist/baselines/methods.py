@@ -13,7 +13,12 @@ from dlvpm_dist.config.job import Settings
 from dlvpm_dist.data.cohort import Cohort, Shards
 from dlvpm_dist.training.worker import Trainer
 
-_DEEP = {"autoencoder": Autoencoder, "dgcca": Dgcca, "contrastive": Contrastive, "vicreg": Vicreg}
+DEEP_COMPARATORS = {
+    "autoencoder": Autoencoder,
+    "dgcca": Dgcca,
+    "contrastive": Contrastive,
+    "vicreg": Vicreg,
+}
 
 
 def fit_method(
@@ -21,10 +26,10 @@ def fit_method(
 ) -> tuple[Fitted, float]:
     """Fit a method, and give the seconds that it took. `shards` are those to send to workers."""
     started, layout = time.perf_counter(), cohort.layout
-    if name not in _DEEP:
+    if name not in DEEP_COMPARATORS:
         return classical.FITTERS[name](cohort, job, train), time.perf_counter() - started
     fitted = cohort.sample, cohort.sample.before(layout.n_inner)
     effects, inner_effects = (ConfoundEffects.of(rows, shards.confound_mask) for rows in fitted)
     batches = cohort.batches(layout.validation)
-    fit = DeepFit(_DEEP[name], job, shards, effects, inner_effects, batches, epochs)
+    fit = DeepFit(DEEP_COMPARATORS[name], job, shards, effects, inner_effects, batches, epochs)
     return train(fit, lambda record: None)

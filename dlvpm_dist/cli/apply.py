@@ -1,6 +1,6 @@
 """`dlvpm apply`."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -47,6 +47,9 @@ def apply(
     workers: Annotated[
         int | None, typer.Option(min=0, help="1 or more scores on Ray Data; 0 in this process.")
     ] = None,
+    device: Annotated[
+        Literal["auto", "cpu", "cuda"], typer.Option(help="`auto` takes CUDA where there is one.")
+    ] = "auto",
     overwrite: Overwrite = False,
     verbose: Verbose = False,
 ) -> None:
@@ -61,4 +64,4 @@ def apply(
 
     from dlvpm_dist.pipeline.apply import apply
 
-    apply(model, cohort, out, options, encoders, workers, overwrite)
+    apply(model, cohort, out, options, encoders, workers, overwrite, device)

@@ -3,7 +3,6 @@
 import os
 import sys
 from typing import Annotated
-from urllib.parse import quote, urlencode
 
 import typer
 
@@ -12,12 +11,12 @@ from dlvpm_dist.console.messages import say
 from dlvpm_dist.errors import UserError
 
 app = typer.Typer()
-_SCORE = "metrics.`validation/bits`"
 
 
 @app.command()
 def ui(folder: RunFolder, port: Annotated[int, typer.Option(help="The port.")] = 5000) -> None:
     """Serve a run's MLflow dashboard, to this machine only."""
+    from dlvpm_dist.tracking.names import scores_page
     from dlvpm_dist.tracking.store import embedded_store, follow_move
     from dlvpm_dist.tracking.tracker import OFFLINE
 
@@ -26,11 +25,7 @@ def ui(folder: RunFolder, port: Annotated[int, typer.Option(help="The port.")] =
             f"{folder} has no mlflow.db. Give the folder of a local run; "
             "a run made with MLFLOW_TRACKING_URI set is on that server instead."
         )
-    view = {"workflowType": "machine_learning"}
-    if os.path.isdir(os.path.join(folder, "tuning")):
-        # A filter also brings the trials out from under their parent.
-        view |= {"searchFilter": f"{_SCORE} > -1", "orderByKey": _SCORE}
-    page = f"http://127.0.0.1:{port}/#/experiments/1/runs?{urlencode(view, quote_via=quote)}"
+    page = scores_page(f"http://127.0.0.1:{port}", experiment="1")
     follow_move(folder)
     say(f"Open {page}\nCtrl-C stops the dashboard.")
     command = ["-m", "mlflow", "server", "--backend-store-uri", embedded_store(folder)]

@@ -83,6 +83,9 @@ class HistologyInput(Embedding):
     folder of files that are named after their patients."""
     weights: Location | None = None
     """The backbone's `model.safetensors`, in place of a download."""
+    half_precision: bool = False
+    """On a GPU, train Twins in bfloat16, and embed in float16 if that moves features by under 1%.
+    It should be quicker, but the model then depends on the device and on the number of workers."""
     twins: Twins | None = Twins()
     """`false` keeps the pretrained backbone as it is."""
 
@@ -95,7 +98,7 @@ class HistologyInput(Embedding):
     def _one_source(self) -> Self:
         if len(self.locations().keys() - {"weights"}) != 1:
             raise ValueError("give exactly one of slides, tiles and features")
-        for_images = {"weights", "twins", *Embedding.model_fields}
+        for_images = {"weights", "twins", "half_precision", *Embedding.model_fields}
         changed = self.model_dump(include=for_images, exclude_defaults=True, exclude_none=True)
         if self.features and changed:
             raise ValueError(

@@ -1,5 +1,6 @@
 """Job keys for a sweep."""
 
+import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
@@ -31,6 +32,10 @@ class Range(Section):
             raise ValueError("min must be below max, and above 0 on the log scale")
         return self
 
+    @property
+    def is_whole(self) -> bool:
+        return isinstance(self.min, int) and isinstance(self.max, int)
+
 
 class Tune(Section):
     """A sweep on an inner split of the training samples, before a refit on all of them.
@@ -44,12 +49,12 @@ class Tune(Section):
         default_factory=dict
     )
     """The keys to search, in full. They may also stand directly under `tune`."""
-    search: Literal["grid", "random"] = "grid"
-    """Every combination, or `trials` seeded draws."""
+    search: Literal["grid", "random", "optuna"] = "grid"
+    """Every combination, `trials` seeded draws, or as many of Optuna's suggestions."""
     trials: Annotated[int, Field(ge=1, le=MOST_TRIALS)] = 20
-    """The number of draws in a random search."""
+    """The number of trials, unless it is a grid."""
     asha: bool = False
-    """Stop trials that fall behind, by asynchronous successive halving."""
+    """Stop trials that fall behind, by successive halving."""
     validation: Annotated[float, Field(gt=0, lt=1)] = 0.2
     """The share of training samples on which trials are compared."""
     workers_per_trial: PositiveInt = 1
@@ -57,7 +62,7 @@ class Tune(Section):
     trials_at_once: PositiveInt | None = None
     """Default: as many as the cluster has room for, at one CPU each."""
     trials_per_gpu: PositiveInt = 4
-    """How many one-worker trials share a GPU."""
+    """How many one-worker trials share a GPU. It is halved if one runs out of memory."""
 
     @model_validator(mode="before")
     @classmethod
@@ -81,11 +86,14 @@ class Tune(Section):
 
     @model_validator(mode="after")
     def _check_grid(self) -> Self:
-        size = 1
-        for key, values in self.space.items() if self.search == "grid" else ():
-            if isinstance(values, Range):
-                raise ValueError(f"{key} is a range, which needs `search: random`")
-            size *= len(values)
-        if size > MOST_TRIALS:
-            raise ValueError(f"the grid has {size:,} points, and the limit is {MOST_TRIALS:,}")
+        for key, values in self.space.items():
+            if self.search == "grid" and isinstance(values, Range):
+                raise ValueError(f"{key} is a range, which needs `search: random` or `optuna`")
+        if self.size > MOST_TRIALS:
+            raise ValueError(f"the grid has {self.size:,} points, and the limit is {MOST_TRIALS:,}")
         return self
+
+    @property
+    def size(self) -> int:
+        lengths = (len(values) for values in self.space.values() if isinstance(values, list))
+        return math.prod(lengths) if self.search == "grid" else self.trials

@@ -1,25 +1,25 @@
 """A new cohort's view, read by pieces with its columns in a model's order."""
 
 import hashlib
-import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import pyarrow as pa
 from scipy.sparse import issparse
 
 from dlvpm_dist.data.blocks import Block, dense, take_columns
 from dlvpm_dist.data.matrix import Matrix, Piece
 from dlvpm_dist.data.pieces import Runner
 from dlvpm_dist.data.scale_check import ScaleCheck
+from dlvpm_dist.data.shards import view_columns
+from dlvpm_dist.data.sparse_view import ViewValues
+from dlvpm_dist.data.table_streams import list_column
 
 _MOST_IN_SAMPLE = 4000
 _MOST_CELLS_IN_SAMPLE = 2**26
-# Each task carries the model with it, so a task takes several pieces.
-_MOST_TASKS = 32
 
 T = TypeVar("T")
 Step = Callable[[Sequence[str], Block], T]
@@ -42,13 +42,14 @@ class NewView:
 
     def map(self, step: Step[T]) -> Iterable[T]:
         """`step(samples, values)` for each piece, in order."""
-        pieces, fill = self.matrix.pieces, 0 if self.matrix.absent_is_zero else np.nan
-        size = math.ceil(len(pieces) / _MOST_TASKS)
-        tasks = [
-            partial(_take_steps, step, pieces[start : start + size], self.columns, fill)
-            for start in range(0, len(pieces), size)
+        return self.runner(self.reads(step))
+
+    def reads(self, step: Step[T]) -> list[Callable[[], T]]:
+        """Give `step(samples, values)` of each piece as a task of its own."""
+        fill = 0 if self.matrix.absent_is_zero else np.nan
+        return [
+            partial(_take_step, step, piece, self.columns, fill) for piece in self.matrix.pieces
         ]
-        return chain.from_iterable(self.runner(tasks))
 
     def survey(self, check: ScaleCheck) -> Survey:
         # Chosen by a hash of the ID, so that the order of the rows cannot matter.
@@ -70,17 +71,24 @@ def _hashed(sample: str) -> bytes:
     return hashlib.blake2s(sample.encode()).digest()
 
 
-def _take_steps(
-    step: Step[T], pieces: Sequence[Piece], columns: np.ndarray, fill: float
-) -> list[T]:
-    results = []
-    for piece in pieces:
-        values = take_columns(piece.read(), columns.clip(0))
-        if (columns < 0).any():
-            values = dense(values)
-            values[:, columns < 0] = fill
-        results.append(step(piece.samples, values))
-    return results
+def _take_step(step: Step[T], piece: Piece, columns: np.ndarray, fill: float) -> T:
+    values = take_columns(piece.read(), columns.clip(0))
+    if (columns < 0).any():
+        values = dense(values)
+        values[:, columns < 0] = fill
+    return step(piece.samples, values)
+
+
+def scoring_table(read: Callable[[], ViewValues], confounds: np.ndarray | None) -> pa.Table:
+    """Lay out a piece's preprocessed values, and any coded confounds, for the model."""
+    columns = view_columns("view", read())
+    return pa.table(columns | ({} if confounds is None else {"confounds": list_column(confounds)}))
+
+
+def normalized(
+    normalize: Callable[[Block], ViewValues], _: Sequence[str], raw: Block
+) -> ViewValues:
+    return normalize(raw)
 
 
 def _survey(check: ScaleCheck, chosen: set[str], samples: Sequence[str], raw: Block) -> Survey:

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, issparse
 from scipy.special import ndtri
 
 from dlvpm_dist.data.blocks import Block, dense, with_values
@@ -50,6 +50,10 @@ class Preprocessor:
         if self.transform == "rank_normal":
             return _gaps_to_zero(_interpolate(values, self.quantiles, self.normal_scores))
         return self._rescaled(values, slice(None))
+
+    def in_kind(self, raw: Block) -> np.ndarray | SparseView:
+        """Preprocess values, which stay sparse if they are."""
+        return self.sparsely(raw) if issparse(raw) else self(raw)
 
     def sparsely(self, raw: Block) -> SparseView:
         """The same values, with work and memory only for the cells that are not zero."""

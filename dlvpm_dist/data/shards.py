@@ -15,15 +15,12 @@ from dlvpm_dist import storage
 from dlvpm_dist.data.rows import Rows
 from dlvpm_dist.data.score_table import open_parquet
 from dlvpm_dist.data.sparse_view import SparseView, ViewValues
+from dlvpm_dist.data.table_streams import list_column, matrix_of, whole
 
 
-def _list_column(values: np.ndarray) -> pa.Array:
-    return pa.FixedSizeListArray.from_arrays(np.ravel(values), values.shape[1])
-
-
-def _view_columns(name: str, view: ViewValues) -> dict[str, pa.Array]:
+def view_columns(name: str, view: ViewValues) -> dict[str, pa.Array]:
     if not isinstance(view, SparseView):
-        return {name: _list_column(view)}
+        return {name: list_column(view)}
     cells = view.deviations
     only_first = np.minimum(np.arange(len(view) + 1), 1) * view.shape[1]
     return {
@@ -38,26 +35,18 @@ def _bytes_column(starts: np.ndarray, values: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(pa.large_binary(), len(starts) - 1, buffers)
 
 
-def _whole(column: pa.ChunkedArray) -> pa.Array:
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-
-
-def _matrix(column: pa.ChunkedArray) -> np.ndarray:
-    return _whole(column).flatten().to_numpy(zero_copy_only=False).reshape(len(column), -1)
-
-
 def _numbers(column: pa.ChunkedArray, dtype: str) -> np.ndarray:
     """All rows' bytes as one array. It is a copy, since torch objects to read-only memory."""
-    cells = _whole(column)
+    cells = whole(column)
     start, stop = np.frombuffer(cells.buffers()[1], np.int64)[
         [cells.offset, cells.offset + len(cells)]
     ]
     return np.frombuffer(cells.buffers()[2][start:stop], dtype).copy()
 
 
-def _view(table: pa.Table, name: str) -> ViewValues:
+def view_of(table: pa.Table, name: str) -> ViewValues:
     if f"{name}.features" not in table.column_names:
-        return _matrix(table[name])
+        return matrix_of(table[name])
     starts = np.append(0, pc.binary_length(table[name]).to_numpy().cumsum() // 4).astype(np.int32)
     cells = _numbers(table[name], "<f4"), _numbers(table[f"{name}.features"], "<i4"), starts
     background = _numbers(table[f"{name}.background"], "<f4")
@@ -65,11 +54,11 @@ def _view(table: pa.Table, name: str) -> ViewValues:
 
 
 def write_shard(location: str, rows: Rows) -> None:
-    columns = {"index": pa.array(rows.index), "present": _list_column(rows.present)}
+    columns = {"index": pa.array(rows.index), "present": list_column(rows.present)}
     if rows.confounds.shape[1]:
-        columns["confounds"] = _list_column(rows.confounds)
+        columns["confounds"] = list_column(rows.confounds)
     for i, view in enumerate(rows.views):
-        columns |= _view_columns(f"view{i}", view)
+        columns |= view_columns(f"view{i}", view)
     with storage.create_file(location) as file:
         # Standardised floats neither repeat nor compress.
         pq.write_table(
@@ -88,13 +77,13 @@ def read_shard_table(location: str) -> pa.Table:
 
 
 def rows_of_table(table: pa.Table) -> Rows:
-    present = _matrix(table["present"])
+    present = matrix_of(table["present"])
     has_confounds = "confounds" in table.column_names
     return Rows(
         table["index"].to_numpy(),
-        [_view(table, f"view{i}") for i in range(present.shape[1])],
+        [view_of(table, f"view{i}") for i in range(present.shape[1])],
         present,
-        _matrix(table["confounds"]) if has_confounds else np.zeros((len(table), 0), np.float32),
+        matrix_of(table["confounds"]) if has_confounds else np.zeros((len(table), 0), np.float32),
     )
 
 

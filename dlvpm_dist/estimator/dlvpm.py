@@ -193,7 +193,9 @@ class DLVPM(BaseEstimator):
     def _score(
         self, view: str, matrix: Matrix, confounds: pd.DataFrame | None, options: Scoring
     ) -> pd.DataFrame:
-        scored = score_view(self.bundle_, view, matrix, confounds, options)
+        # A model that was trained on a GPU must still score where there is none.
+        infer = Compute(0, "cpu" if self.device == "cpu" else "auto").infer
+        scored = score_view(self.bundle_, view, matrix, confounds, options, infer=infer)
         for caution in scored.cautions:
             warnings.warn(f"View '{view}': {caution}", stacklevel=3)
         return scored.scores

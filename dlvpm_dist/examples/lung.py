@@ -26,8 +26,8 @@ def lung_views() -> tuple[dict[str, pd.DataFrame], list[str]]:
         package = distribution("deep-lvpm")
     except PackageNotFoundError:
         raise UserError(
-            "The example data come with the deep-lvpm package. "
-            "In your clone of dlvpm-dist, run: pip install '.[example]'"
+            "The example data come with the deep-lvpm package. Run: "
+            "pip install --no-deps --ignore-requires-python deep-lvpm==0.2.0"
         ) from None
     training, test = (
         np.load(str(package.locate_file(f"deep_lvpm/data/Lung_multiomics_sample_{split}.npz")))

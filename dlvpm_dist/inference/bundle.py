@@ -1,9 +1,10 @@
 """A trained model with its preprocessing, saved as safetensors and JSON only."""
 
+import copy
 import re
 import uuid
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ import safetensors.torch
 import torch
 from pydantic import ValidationError
 from safetensors import SafetensorError
-from scipy.sparse import issparse
 from torch import Tensor, nn
 
 from dlvpm_dist import formats, storage
@@ -24,6 +24,7 @@ from dlvpm_dist.data.sparse_view import SparseView, ViewValues
 from dlvpm_dist.data.stored_preprocessing import load_preprocessing, save_preprocessing
 from dlvpm_dist.errors import UserError, naming_view, some, suggestion
 from dlvpm_dist.interrupts import uninterrupted
+from dlvpm_dist.maths.devices import in_full_precision
 from dlvpm_dist.models.architecture import Architecture
 from dlvpm_dist.models.encoders.custom import import_module_factory
 from dlvpm_dist.models.encoders.original_columns import OriginalColumns
@@ -72,42 +73,44 @@ class Bundle:
     def n_training(self, view: str) -> float:
         return float(self.network.head.running.count[self.view_number(view)])
 
-    def preprocessed(self, view: str, raw: Block) -> ViewValues:
-        """Sparse values stay so if the view's encoder can take them."""
-        preprocessor = self.preprocessors[view]
-        is_sparse = issparse(raw) and self.view_number(view) in self.network.default_encoders
-        return preprocessor.sparsely(raw) if is_sparse else preprocessor(raw)
+    def normalizer(self, view: str) -> Callable[[Block], ViewValues]:
+        """Give the view's preprocessing. Sparse values stay so if its encoder can take them."""
+        takes_sparse = self.view_number(view) in self.network.default_encoders
+        return self.preprocessors[view].in_kind if takes_sparse else self.preprocessors[view]
+
+    def confound_columns(
+        self, view: str, clinical: np.ndarray | None, depths: np.ndarray | None = None
+    ) -> np.ndarray | None:
+        """Join the coded clinical confounds and the view's coded technical depth. Where either is
+        None, every row gets its average effect."""
+        number, owners = self.view_number(view), self.architecture.confound_owners
+        given = {k: v for k, v in {None: clinical, number: depths}.items() if v is not None}
+        if not (given and owners):
+            return None
+        average = self.network.head.centre[number, : len(owners)].float().cpu().numpy()
+        joined = np.tile(average, (len(next(iter(given.values()))), 1))
+        for owner, columns in given.items():
+            joined[:, [each == owner for each in owners]] = columns
+        return joined
+
+    def on(self, device: str) -> "Bundle":
+        """Give a copy that scores on a device."""
+        if device == "cpu":
+            return self
+        return replace(self, network=copy.deepcopy(self.network).to(device))
 
     @torch.no_grad()
-    def scores(
-        self,
-        view: str,
-        features: ViewValues,
-        confounds: np.ndarray | None,
-        depths: np.ndarray | None = None,
-    ) -> np.ndarray:
-        """DLVs from preprocessed features, each row alone.
-
-        `confounds` are the coded clinical ones, and `depths` the view's coded technical depth.
-        Where either is None, every row gets its average effect.
-        """
-        number, owners = self.view_number(view), self.architecture.confound_owners
-        if confounds is not None or depths is not None:
-            average = self.network.head.centre[number, : len(owners)].float().numpy()
-            given, confounds = (
-                {None: confounds, number: depths},
-                np.tile(average, (len(features), 1)),
-            )
-            for owner, columns in given.items():
-                if columns is not None:
-                    confounds[:, [each == owner for each in owners]] = columns
+    @in_full_precision()
+    def scores(self, view: str, features: ViewValues, confounds: np.ndarray | None) -> np.ndarray:
+        """Give the DLVs of preprocessed features, each row alone, with `confound_columns`."""
+        number, device = self.view_number(view), self.network.head.centre.device
         scores = np.empty((len(features), self.architecture.n_dlvs), np.float32)
         for start in range(0, len(features), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
-            coded = None if confounds is None else torch.tensor(confounds[rows])
+            coded = None if confounds is None else torch.tensor(confounds[rows], device=device)
             part = features[rows]
-            values = part if isinstance(part, SparseView) else torch.tensor(part)
-            scores[rows] = self.network.scores(number, values, coded).numpy()
+            values = part if isinstance(part, SparseView) else torch.tensor(part, device=device)
+            scores[rows] = self.network.scores(number, values, coded).cpu().numpy()
         return scores
 
     def save(self, folder: str) -> None:

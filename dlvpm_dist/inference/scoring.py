@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from dlvpm_dist.config.new_cohort import Scoring
 from dlvpm_dist.data.blocks import Block, dense
@@ -16,11 +17,13 @@ from dlvpm_dist.data.feature_names import match_features
 from dlvpm_dist.data.filled_features import filled_features
 from dlvpm_dist.data.leftover_confounds import without_leftovers
 from dlvpm_dist.data.matrix import Matrix
-from dlvpm_dist.data.new_view import NewView, Survey
+from dlvpm_dist.data.new_view import NewView, Survey, normalized, scoring_table
 from dlvpm_dist.data.pieces import Runner, run_in_turn
 from dlvpm_dist.data.scale_check import ScaleCheck
 from dlvpm_dist.data.score_table import dlv_names
+from dlvpm_dist.data.shards import view_of
 from dlvpm_dist.data.sparse_view import ViewValues
+from dlvpm_dist.data.table_streams import Inferrer, infer_here, list_column, matrix_of
 from dlvpm_dist.data.technical_depth import TechnicalDepth, depths_and_abundances
 from dlvpm_dist.data.transfer import CohortNormalizer, fewest_for_transfer, orthonormalized
 from dlvpm_dist.errors import UserError, naming_view, some
@@ -58,12 +61,13 @@ def score_view(
     clinical: pd.DataFrame | None,
     options: Scoring,
     runner: Runner = run_in_turn,
+    infer: Inferrer = infer_here,
 ) -> ScoredView:
     """Two passes over the pieces: one to judge the data and one to score them. `clinical` has
     the model's confounds; without it everyone gets their average effect."""
     bundle.view_number(view)
     with naming_view(view):
-        return _Scorer(bundle, view, matrix, options).run(clinical, runner)
+        return _Scorer(bundle, view, matrix, options, infer).run(clinical, runner)
 
 
 def agreement_of(
@@ -90,6 +94,7 @@ class _Scorer:
     view: str
     matrix: Matrix
     options: Scoring
+    infer: Inferrer
     notes: list[str] = field(default_factory=list)
     cautions: list[str] = field(default_factory=list)
 
@@ -113,7 +118,7 @@ class _Scorer:
         if (found & ~survey.measured).any():
             coverage = self._covered(found & survey.measured, "A column of blanks is absent.")
 
-        normalize: Callable[[Block], ViewValues] = partial(bundle.preprocessed, self.view)
+        normalize = bundle.normalizer(self.view)
         if transferred := self._transfers(check, survey, units_fault):
             normalize = normalizer = CohortNormalizer.fit(trained, survey.sample)
             if not matrix.absent_is_zero and len(normalizer.columns) < coverage.found:
@@ -124,14 +129,24 @@ class _Scorer:
         del survey
 
         depths = None if transferred or units_fault else self._technical_depths(runner)
-        step = partial(_score_piece, bundle, self.view, normalize, clinical, depths)
-        scores = np.concatenate(list(new.map(step)))
+        coded = None if clinical is None else bundle.confounds.encode(clinical, matrix.samples)
+        scores = self._scores(new, normalize, bundle.confound_columns(self.view, coded, depths))
         index = pd.Index(matrix.samples, name="sample")
         if not (finite := np.isfinite(scores).all(1)).all():
             raise UserError(f"the values of {some(index[~finite])} are too large to score.")
         scores = orthonormalized(scores) if transferred else scores
         frame = pd.DataFrame(scores, index, dlv_names(scores.shape[1]))
         return ScoredView(frame, coverage, transferred, self.notes, self.cautions)
+
+    def _scores(
+        self, new: NewView, normalize: Callable[[Block], ViewValues], confounds: np.ndarray | None
+    ) -> np.ndarray:
+        ends = np.cumsum([len(piece.samples) for piece in new.matrix.pieces])
+        parts = [None] * len(ends) if confounds is None else np.split(confounds, ends[:-1])
+        pieces = zip(new.reads(partial(normalized, normalize)), parts, strict=True)
+        model = partial(_scoring_model, self.bundle, self.view)
+        tables = self.infer([partial(scoring_table, *piece) for piece in pieces], model)
+        return np.concatenate([matrix_of(table["scores"]) for table in tables])
 
     def _run_without(
         self, filled: list[str], clinical: pd.DataFrame | None, runner: Runner
@@ -157,16 +172,14 @@ class _Scorer:
         )
         return depth.applied_to(self.matrix), None
 
-    def _technical_depths(self, runner: Runner) -> pd.DataFrame | None:
+    def _technical_depths(self, runner: Runner) -> np.ndarray | None:
         """Coded, for a view whose model removes it."""
         trained = self.bundle.preprocessors[self.view]
         if not (trained.depth and (technical := trained.technical_depth)):
             return None
         matrix = depths_and_abundances(self.matrix, trained.depth, technical.features)
         new = NewView(matrix, np.arange(len(matrix.features)), runner)
-        return pd.DataFrame(
-            np.vstack([*new.map(partial(_coded_depths, technical))]), matrix.samples
-        )
+        return np.vstack([*new.map(partial(_coded_depths, technical))])
 
     def _covered(self, found: np.ndarray, hint: str) -> Coverage:
         if self.matrix.absent_is_zero:
@@ -280,18 +293,16 @@ def _span(values: np.ndarray) -> str:
     return "{:.3g} to {:.3g}".format(*np.quantile(values, [0.1, 0.9]))
 
 
-def _score_piece(
-    bundle: Bundle,
-    view: str,
-    normalize: Callable[[Block], ViewValues],
-    clinical: pd.DataFrame | None,
-    depths: pd.DataFrame | None,
-    samples: Sequence[str],
-    raw: Block,
-) -> np.ndarray:
-    confounds = None if clinical is None else bundle.confounds.encode(clinical, samples)
-    own_depths = None if depths is None else depths.loc[list(samples)].to_numpy()
-    return bundle.scores(view, normalize(raw), confounds, own_depths)
+def _scoring_model(bundle: Bundle, view: str, device: str) -> Callable[[pa.Table], pa.Table]:
+    placed = bundle.on(device)
+
+    def score(table: pa.Table) -> pa.Table:
+        confounds = matrix_of(table["confounds"]) if "confounds" in table.column_names else None
+        return pa.table(
+            {"scores": list_column(placed.scores(view, view_of(table, "view"), confounds))}
+        )
+
+    return score
 
 
 def _coded_depths(technical: TechnicalDepth, samples: Sequence[str], rows: Block) -> np.ndarray:

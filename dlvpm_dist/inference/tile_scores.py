@@ -1,23 +1,24 @@
 """The DLVs of single tiles, and their pictures."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from dlvpm_dist import storage
+from dlvpm_dist.data.table_streams import Inferrer, matrix_of
 from dlvpm_dist.inference.bundle import Bundle
 from dlvpm_dist.slides.embedders import Embedders, feature_names
-from dlvpm_dist.slides.embedding import embed_images
+from dlvpm_dist.slides.embedding import tile_model
 from dlvpm_dist.slides.features import read_features
 from dlvpm_dist.slides.heatmaps import score_table, write_heat_maps
-from dlvpm_dist.slides.reads import TableStream, shard_from
-from dlvpm_dist.slides.shards import TILES_PER_SHARD, SlideRecord
+from dlvpm_dist.slides.reads import decoded_tiles, in_blocks
+from dlvpm_dist.slides.shards import SlideRecord
 from dlvpm_dist.slides.sources import SlideSource
-from dlvpm_dist.training.worker import Worker
 
 # The report embeds what the index lists. The other DLVs' pictures lie beside these.
 _DLVS_IN_INDEX = 2
@@ -39,7 +40,6 @@ class TileScorer:
     bundle: Bundle
     view: str
     out: str
-    stream: TableStream
 
     def scores(self, one: PatientSlide, magnification: int | None, tiles: np.ndarray) -> np.ndarray:
         """The DLVs that the patient would have if, at this magnification, all their tiles were
@@ -50,36 +50,35 @@ class TileScorer:
         indices = kept.get_indexer(feature_names(magnification, tiles.shape[1]))
         rows[:, indices[indices >= 0]] = tiles[:, indices >= 0]
         confounds = None if one.confounds is None else one.confounds.repeat(len(rows), axis=0)
+        confounds = self.bundle.confound_columns(self.view, confounds)
         return self.bundle.scores(self.view, preprocessor(rows), confounds)
 
 
-def map_slides(
-    scorer: TileScorer, slides: Sequence[PatientSlide], worker: Worker
-) -> list[dict[str, str]]:
-    """Write each slide's outputs at its highest magnification, and list the main pictures."""
-    embedders, reducer = Embedders.load(scorer.bundle.embedders[scorer.view]), worker.reducer
-    embedder = cache(partial(embedders.embedder, device=str(worker.device), expected_tiles=0))
-    index = {}
-    for number in range(reducer.rank, len(slides), reducer.world_size):
-        one, record = slides[number], None
+def scored_slides(
+    scorer: TileScorer, slides: Sequence[PatientSlide], infer: Inferrer
+) -> Iterator[Callable[[], list[dict[str, str]]]]:
+    """Score each slide's tiles at its highest magnification, and yield a task that draws them."""
+    embedders, reads = Embedders.load(scorer.bundle.embedders[scorer.view]), []
+    for one in slides:
+        own = []
+        if isinstance(slide := one.slide, SlideRecord):
+            highest = max(filter(slide.n_tiles, embedders.networks), default=0)
+            blocks = in_blocks([([slide], np.arange(slide.n_tiles(highest)))])
+            own = [partial(decoded_tiles, block, highest) for block in blocks]
+        reads.append(own)
+    embedded = infer([read for own in reads for read in own], partial(tile_model, embedders, 0))
+    for one, own in zip(slides, reads, strict=True):
         if isinstance(one.slide, SlideSource):
-            name, tables = one.slide.name, _ready_scores(scorer, one, one.slide)
+            record, name, tables = None, one.slide.name, _ready_scores(scorer, one, one.slide)
         else:
-            record, name = one.slide, one.slide.slide
-            if not (highest := max(filter(record.n_tiles, embedders.networks), default=0)):
-                continue
-            starts = range(0, record.n_tiles(highest), TILES_PER_SHARD)
-            tables = [
-                score_table(t, scorer.scores(one, highest, embed_images(embedder(highest), t)))
-                for t in scorer.stream([partial(shard_from, s, record, highest) for s in starts])
-            ]
+            record, name, tables = one.slide, one.slide.slide, []
+            for tiles in islice(embedded, len(own)):
+                magnification, features = tiles["magnification"][0].as_py(), tiles["features"]
+                scores = scorer.scores(one, magnification, matrix_of(features))
+                tables.append(score_table(tiles.drop_columns("features"), scores))
         if tables:
-            folder = storage.join(scorer.out, scorer.view, name)
-            write_heat_maps(pd.concat(tables, ignore_index=True), folder, record)
-            index[number] = _pictures(folder, f"{scorer.view}/{name}", one.label)
-        worker.emit({"news": f"Heat maps: slide {number + 1:,} of {len(slides):,}"})
-    everyone = {n: pictures for part in reducer.gather(index) for n, pictures in part.items()}
-    return [picture for number in sorted(everyone) for picture in everyone[number]]
+            table, relative = pd.concat(tables, ignore_index=True), f"{scorer.view}/{name}"
+            yield partial(_draw, table, record, scorer.out, relative, one.label)
 
 
 def _ready_scores(scorer: TileScorer, one: PatientSlide, source: SlideSource) -> list[pd.DataFrame]:
@@ -88,7 +87,11 @@ def _ready_scores(scorer: TileScorer, one: PatientSlide, source: SlideSource) ->
     return [score_table(tiles, scorer.scores(one, None, ready.features))] if len(tiles) else []
 
 
-def _pictures(folder: str, relative: str, label: str) -> list[dict[str, str]]:
+def _draw(
+    table: pd.DataFrame, record: SlideRecord | None, out: str, relative: str, label: str
+) -> list[dict[str, str]]:
+    """Write a slide's outputs, and list the main pictures."""
+    write_heat_maps(table, folder := storage.join(out, relative), record)
     written = storage.list_files(folder)
     return [
         {"file": f"{relative}/{file}", "caption": f"{label}: DLV{n} {caption}"}

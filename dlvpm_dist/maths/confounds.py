@@ -8,6 +8,7 @@ from dlvpm_dist.maths.reducer import Reducer
 
 # With fewer rows than this for each confound column, the regression would eat the signal.
 ROWS_PER_CONFOUND = 8
+_RIDGE = 1e-7
 
 
 def regression_slopes(of_confounds: Tensor, with_outputs: Tensor) -> Tensor:
@@ -16,7 +17,12 @@ def regression_slopes(of_confounds: Tensor, with_outputs: Tensor) -> Tensor:
     variances = of_confounds.diagonal(dim1=-2, dim2=-1)
     scale = torch.where(variances > 1e-12, variances.rsqrt(), 0)
     outer = scale[..., :, None] * scale[..., None, :]
-    return torch.linalg.pinv(of_confounds * outer, rtol=1e-9, hermitian=True) * outer @ with_outputs
+    # A slight ridge stands in for the pseudo-inverse, for which a GPU would have to wait.
+    identity = torch.eye(outer.shape[-1], dtype=outer.dtype, device=outer.device)
+    correlations, wanted = of_confounds * outer, with_outputs * scale[..., None]
+    inverse = torch.linalg.inv_ex(correlations + _RIDGE * identity).inverse
+    slopes = inverse @ wanted
+    return (slopes + inverse @ (wanted - correlations @ slopes)) * scale[..., None]
 
 
 def residualizer(covariance: Tensor, n_confounds: int) -> Tensor:

@@ -15,6 +15,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_weights
 from dlvpm_dist import storage
 from dlvpm_dist.config.histology import DEFAULT_BACKBONE
 from dlvpm_dist.errors import UserError, import_extra, suggestion
+from dlvpm_dist.maths.devices import in_full_precision
 
 TILES_WORTH_COMPILING = 50_000
 """For one worker. Compiling takes about a minute, which a shorter job does not win back."""
@@ -158,7 +159,7 @@ class Embedder:
     ) -> None:
         self.device = torch.device(device)
         # On a CPU, the activations of a small batch stay in cache.
-        self.batch_size = 4 if self.device.type == "cpu" else 256
+        self.batch_size = 4 if self.device.type == "cpu" else 128
         self.backbone = copy.deepcopy(backbone).cpu().eval().requires_grad_(False)
         noise = np.random.default_rng(0).integers(0, 256, (1, 224, 224, 3), np.uint8)
         probe = self.backbone.normalize(torch.from_numpy(noise))
@@ -176,6 +177,7 @@ class Embedder:
         return self.backbone.network(self.backbone.normalize(tiles).to(self.input_dtype)).float()
 
     @torch.no_grad()
+    @in_full_precision()
     def __call__(self, tiles: np.ndarray) -> np.ndarray:
         features = np.empty((len(tiles), self.backbone.n_features), np.float32)
         for start in range(0, len(tiles), self.batch_size):

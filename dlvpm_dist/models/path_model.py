@@ -165,11 +165,10 @@ class PathModel(Objective):
         outputs = []
         for i, (encode, view) in enumerate(zip(encoders, batch.views, strict=True)):
             features = densified(view, batch.indices.device)
-            if batch.present is None or batch.present[:, i].all():
+            if (rows := batch.rows_with(i)) is None:
                 self.noises[i].start_step(windows)
                 outputs.append(encode(features))
             else:
-                rows = batch.present[:, i].nonzero()[:, 0]
                 self.noises[i].start_step(windows[rows])
                 encoded = encode(features.index_select(0, rows))
                 zeros = encoded.new_zeros(len(features), encoded.shape[1])

@@ -16,7 +16,9 @@ View: TypeAlias = Tensor | SparseView
 
 
 def densified(view: View, device: torch.device) -> Tensor:
-    return view if isinstance(view, Tensor) else torch.as_tensor(view.toarray(), device=device)
+    if isinstance(view, Tensor):
+        return view
+    return torch.from_numpy(view.toarray()).to(device, non_blocking=True)
 
 
 def projected(view: View, mean: Tensor, weights: Tensor) -> Tensor:

@@ -1,8 +1,10 @@
 """The analyze stage: each analysis that is asked for, kept in `analyses/NAME`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import pandas as pd
 
@@ -10,6 +12,7 @@ from dlvpm_dist import formats, storage
 from dlvpm_dist.analysis.base import Analysis, Tables
 from dlvpm_dist.analysis.finished_run import FinishedRun
 from dlvpm_dist.analysis.registry import ANALYSES, analysis_class
+from dlvpm_dist.compute import Compute
 from dlvpm_dist.console.messages import now_doing, say
 from dlvpm_dist.data.score_table import read_parquet
 from dlvpm_dist.errors import UserError, naming
@@ -20,18 +23,26 @@ from dlvpm_dist.runs.fingerprints import with_contents
 from dlvpm_dist.runs.folder import Draft
 
 
-def analyze(run: FinishedRun, asked: Mapping[str, Analysis]) -> list[str]:
+def analyze(run: FinishedRun, asked: Mapping[str, Analysis], compute: Compute) -> list[str]:
     """Run the analyses, and return the mistakes of those that failed."""
     now_doing("Running the analyses")
     folder, mistakes = run.folder, []
     folder.drop("analyze", but=asked)
     comparators = [folder.stages[f"compare.{method}"].key for method in run.comparators]
+
+    def key_of(analysis: Analysis) -> Any:
+        return with_contents(analysis), comparators
+
+    sent = {}
+    for name, analysis in asked.items() if compute.is_remote else ():
+        with suppress(UserError):  # It is raised again below, under the analysis's name.
+            if not folder.is_up_to_date(f"analyze.{name}", key_of(analysis), analysis.reads()):
+                sent[name] = compute.submit(_results, run, analysis)
     for name, analysis in asked.items():
         try:
             with naming(f"analyses.{name}"):
-                key = with_contents(analysis), comparators
-                build = partial(_keep, run, name, analysis)
-                folder.ensure(f"analyze.{name}", key, build, analysis.reads())
+                build = partial(_keep, run, name, analysis, sent.get(name))
+                folder.ensure(f"analyze.{name}", key_of(analysis), build, analysis.reads())
             say(f"\n{name}: {section_of(run, name).finding}")
             say(f"Its tables are in {storage.join(folder.path, 'analyses', name)}")
         except UserError as error:
@@ -67,9 +78,18 @@ def section_of(run: FinishedRun, name: str) -> Section:
     return replace(section, basis=kept["basis"], files=files)
 
 
-def _keep(run: FinishedRun, name: str, analysis: Analysis, draft: Draft) -> None:
+def _results(run: FinishedRun, analysis: Analysis) -> tuple[Tables, str]:
     check_analysis(run, analysis)
-    tables, basis, folder = analysis.tables(run), analysis.basis(run), run.folder
+    return analysis.tables(run), analysis.basis(run)
+
+
+def _keep(
+    run: FinishedRun, name: str, analysis: Analysis, sent: Callable[[], Any] | None, draft: Draft
+) -> None:
+    results = None
+    with suppress(UserError):  # Only this node may have a file that the analysis names.
+        results = sent and sent()
+    (tables, basis), folder = results or _results(run, analysis), run.folder
     # A job replaces what a job made. A command adds to it, and what a command added stays.
     earlier = folder.is_intact(stage := f"analyze.{name}") and folder.stages[stage]
     if earlier and analysis.subject and not (earlier.by_job and folder.by_job):

@@ -32,6 +32,7 @@ def apply(
     encoders: Mapping[str, str] | None = None,
     workers: int | None = None,
     overwrite: bool = False,
+    device: str = "auto",
 ) -> None:
     """Score a new cohort with the model of a run, or a saved one."""
     bundle, path = Bundle.load(model, encoders), storage.absolute(out)
@@ -40,10 +41,11 @@ def apply(
     with (
         heartbeat("Scoring the cohort"),
         RunFolder.for_writing(path, by_job=True) as folder,
-        Compute(workers, folder=path) as compute,
+        Compute(workers, device, path) as compute,
     ):
         of_slides = bundle.embedders.keys() & cohort.views.keys()
         _refuse_to_replace(folder, cohort, bool(of_slides), overwrite)
+        compute.check(path)
         folder.holds_back = True
         folder.drop("apply", but=["", *of_slides])
         views: dict[str, Any] = dict(cohort.views)
@@ -56,7 +58,7 @@ def apply(
         raw = read_cohort(views, cohort.clinical, known_features=known)
         confounds = _confounds(bundle, raw.clinical)
         scored = {
-            view: score_view(bundle, view, matrix, confounds, options, compute.map)
+            view: score_view(bundle, view, matrix, confounds, options, compute.map, compute.infer)
             for view, matrix in raw.views.items()
         }
         frames = {view: one.scores for view, one in scored.items()}

@@ -4,7 +4,7 @@ from dlvpm_dist import storage
 from dlvpm_dist.analysis.finished_run import FinishedRun
 from dlvpm_dist.config.loading import dump_job
 from dlvpm_dist.data.cohort import Cohort
-from dlvpm_dist.errors import UserError, naming, some
+from dlvpm_dist.errors import UserError, import_extra, naming, some
 from dlvpm_dist.pipeline.analyze import check_analysis
 from dlvpm_dist.pipeline.compare import check_comparators
 from dlvpm_dist.pipeline.cross_validate import check_folds
@@ -31,6 +31,8 @@ def check_folder(
             f"{folder.path} holds a finished run {cause}. "
             "Choose another --out, or add --overwrite to replace it."
         )
+    if job.tune and job.tune.search == "optuna":
+        import_extra("optuna", "optuna")
     asked: dict[str, object] = {"job": True, "prepare": True, "tune": job.tune, "train": True}
     asked |= dict.fromkeys(["split", "twins", "embed"], job.histology)
     if last_stage is None:

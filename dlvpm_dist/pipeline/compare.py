@@ -1,7 +1,8 @@
 """The compare stage: other methods on the same cohort, kept in `comparison/`."""
 
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -11,6 +12,7 @@ from dlvpm_dist.analysis.finished_run import FinishedRun
 from dlvpm_dist.compute import Compute
 from dlvpm_dist.config.comparators import DEEP, OURS, Compare, method_title
 from dlvpm_dist.console.messages import now_doing, say, show_table
+from dlvpm_dist.data.cohort import Shards
 from dlvpm_dist.data.score_table import read_parquet, write_parquet
 from dlvpm_dist.errors import UserError, import_extra
 from dlvpm_dist.report.table_files import write_table
@@ -18,6 +20,10 @@ from dlvpm_dist.runs.folder import Draft
 from dlvpm_dist.tracking.tracker import Tracker
 from dlvpm_dist.tuning.space import TRIALS
 
+if TYPE_CHECKING:
+    from dlvpm_dist.training.worker import Trainer
+
+_READS = ["cohort", TRIALS]
 COMPARISON = "comparison/comparison.parquet"
 _LOGGED = {"score": "comparison", "bits": "comparison bits", "foscttm": "comparison foscttm"}
 
@@ -34,7 +40,7 @@ def compare(
         return pd.DataFrame()
     now_doing("Fitting other methods")
     check_comparators(run, settings)
-    fits = {method: _fit_once(run, method, settings, compute) for method in settings.methods}
+    fits = dict(_fit_methods(run, settings, compute))
     fits |= {method: _facts(run, method) for method in run.comparators}
 
     def build(draft: Draft) -> None:
@@ -62,25 +68,52 @@ def check_comparators(run: FinishedRun, settings: Compare) -> None:
         import_extra("mofapy2", "analysis")
 
 
-def _fit_once(run: FinishedRun, method: str, settings: Compare, compute: Compute) -> dict[str, Any]:
-    """Fit a method. One that cannot be fitted gives a note of why, and the others go on."""
-    epochs = settings.epochs if method in DEEP else None
-    build = partial(_fit, run, method, epochs, compute)
-    try:
-        run.folder.ensure(f"compare.{method}", epochs, build, ["cohort", TRIALS])
-    except UserError as error:
-        return {"note": f"Not fitted. {error}"}
-    return {}
+def _fit_methods(
+    run: FinishedRun, settings: Compare, compute: Compute
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Fit the methods side by side. One that cannot be fitted gives a note of why."""
+    epochs = {method: settings.epochs if method in DEEP else None for method in settings.methods}
+    fits = {
+        method: _start(run, method, epochs[method], compute)
+        for method in settings.methods
+        if not run.folder.is_up_to_date(f"compare.{method}", epochs[method], _READS)
+    }
+    for method, fit in fits.items():
+        try:
+            build = partial(_keep, run, method, fit)
+            run.folder.ensure(f"compare.{method}", epochs[method], build, _READS)
+        except UserError as error:
+            yield method, {"note": f"Not fitted. {error}"}
 
 
-def _fit(run: FinishedRun, method: str, epochs: int | None, compute: Compute, draft: Draft) -> None:
+def _start(
+    run: FinishedRun, method: str, epochs: int | None, compute: Compute
+) -> Callable[[], Any]:
+    from dlvpm_dist.training.worker import alone_on
+
+    # A streamed cohort is worth all the workers. For any other, Train's start would take longer.
+    if run.cohort.layout.streaming and method in (*DEEP, "linear"):
+        return partial(_fit, run, method, epochs, compute.train, compute.sendable)
+    train = alone_on(compute.device if method in DEEP else "cpu")
+    return compute.submit(_fit, run, method, epochs, train, on_device=method in DEEP)
+
+
+def _fit(
+    run: FinishedRun,
+    method: str,
+    epochs: int | None,
+    train: "Trainer",
+    sendable: Callable[[Shards], Shards] = lambda shards: shards,
+) -> Any:
     from dlvpm_dist.baselines.methods import fit_method
 
+    return fit_method(method, run.cohort, sendable(run.cohort.shards), run.job, epochs, train)
+
+
+def _keep(run: FinishedRun, method: str, fit: Callable[[], Any], draft: Draft) -> None:
     say(f"Fitting {method_title(method)}")
-    cohort, out = run.cohort, partial(draft.location, "comparison", method)
-    shards = compute.sendable(cohort.shards)
-    fitted, seconds = fit_method(method, cohort, shards, run.job, epochs, compute.train)
-    write_parquet(out("scores.parquet"), cohort.score_table(fitted.scores))
+    (fitted, seconds), out = fit(), partial(draft.location, "comparison", method)
+    write_parquet(out("scores.parquet"), run.cohort.score_table(fitted.scores))
     facts = {"fit_seconds": seconds, "training_patients": fitted.training_patients}
     storage.write_json(out("fit.json"), facts | {"chosen": fitted.chosen})
 

@@ -31,8 +31,6 @@ from dlvpm_dist.tracking.tracker import Tracker
 from dlvpm_dist.training.plan import plan_fit
 
 SUMMARY = "cross_validation/summary.json"
-# Folds that run side by side are each sent the raw cohort.
-_MOST_BYTES_SENT = 2**30
 
 
 @dataclass(frozen=True)
@@ -101,18 +99,25 @@ def check_folds(run: FinishedRun) -> list[tuple[int, int, Partition]]:
 def _fit_folds(
     raw: RawCohort, job: BaseJob, waiting: Sequence[_Fold], compute: Compute, shards: str
 ) -> Iterable[tuple[np.ndarray, ...]]:
-    size = 4 * len(waiting) * sum(np.prod(matrix.shape) for matrix in raw.views.values())
-    if compute.workers and not compute.use_gpu and is_small(raw, job) and size <= _MOST_BYTES_SENT:
-        # A small fit takes less time than Ray Train takes to start.
-        return compute.map([partial(_fit_fold, raw, fold, job) for fold in waiting])
-    return (_fit_fold(raw, fold, job, compute, shards) for fold in waiting)
+    if not (compute.workers and is_small(raw, job)):
+        return (_fit_fold(raw, fold, job, compute, shards) for fold in waiting)
+    # A small fit takes less time than Ray Train takes to start, so each has one worker.
+    fit = partial(compute.submit, _fit_fold_alone, compute.share(raw), on_device=True)
+    fits = [fit(fold, job, compute.device) for fold in waiting]
+    return (result() for result in fits)
+
+
+def _fit_fold_alone(
+    raw: RawCohort, fold: _Fold, job: BaseJob, device: str
+) -> tuple[np.ndarray, ...]:
+    return _fit_fold(raw, fold, job, Compute(0, device), "")
 
 
 def _fit_fold(
-    raw: RawCohort, fold: _Fold, job: BaseJob, compute: Compute | None = None, shards: str = ""
+    raw: RawCohort, fold: _Fold, job: BaseJob, compute: Compute, shards: str
 ) -> tuple[np.ndarray, ...]:
     """Preprocess and fit afresh, and give the training and the test scores."""
-    compute, partition = compute or Compute(0, "cpu"), fold.partition
+    partition = fold.partition
     if shards:
         storage.remove(shards)
     with naming(f"In cross-validation, {fold}"):

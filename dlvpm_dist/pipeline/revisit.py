@@ -38,10 +38,10 @@ def analysis_tables(path: str, name: str, keys: Given, encoders: Given | None = 
 
 
 def add_analysis(path: str, name: str, keys: Given, encoders: Given | None = None) -> None:
-    with _changing(path, "analyze", encoders) as (run, job, _):
+    with _changing(path, "analyze", encoders) as (run, job, compute):
         analysis = _over(job and job.analyses.get(name), analysis_class(name), keys, name)
         run.folder.refuse_clashes([], analysis.locations().values())
-        for mistake in analyze(run, {name: analysis}):
+        for mistake in analyze(run, {name: analysis}, compute):
             raise UserError(mistake)
 
 

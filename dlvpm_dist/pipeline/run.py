@@ -3,6 +3,7 @@
 import os
 import platform
 from collections.abc import Mapping
+from contextlib import ExitStack
 from functools import partial
 from importlib.metadata import version
 from typing import Any
@@ -28,7 +29,7 @@ from dlvpm_dist.runs.folder import RunFolder
 from dlvpm_dist.runs.keys import Keys
 from dlvpm_dist.tracking.names import flat_parameters, without_credentials
 from dlvpm_dist.tracking.store import follow_move
-from dlvpm_dist.tracking.tracker import Tracker
+from dlvpm_dist.tracking.tracker import Opening, Tracker
 from dlvpm_dist.tuning.space import job_with
 from dlvpm_dist.version import __version__
 
@@ -54,15 +55,14 @@ def run_job(job: Job, out: str, overwrite: bool = False, last_stage: str | None 
     """
     path, for_trial = storage.absolute(out), job.tune.workers_per_trial if job.tune else 1
     workers = for_trial if job.workers is None and for_trial > 1 else job.workers
-    with (
-        heartbeat("Checking the job"),
-        _tracker(job, keys := Keys.of(job, _slide_fingerprints(job)), path) as tracker,
-        RunFolder.for_writing(path, by_job=True) as folder,
-        Compute(workers, job.train.device, path) as compute,
-    ):
+    with heartbeat("Checking the job"), ExitStack() as stack:
+        keys = Keys.of(job, _slide_fingerprints(job))
+        folder = stack.enter_context(RunFolder.for_writing(path, by_job=True))
         check_folder(job, keys, folder, overwrite, last_stage)
-        compute.check(path, for_trial)
         follow_move(path)
+        tracker = stack.enter_context(_tracker(job, keys, path))
+        compute = stack.enter_context(Compute(workers, job.train.device, path))
+        compute.check(path)
         folder.holds_back = "train" in folder.stages
         mistakes = _run_stages(job, keys, folder, compute, tracker, overwrite, last_stage)
         is_whole = last_stage in (None, "train") and not mistakes
@@ -77,6 +77,8 @@ def run_job(job: Job, out: str, overwrite: bool = False, last_stage: str | None 
         say(f"\nThe results are in {out}")
     if tracker.wrote_to_folder:
         say(f"Open the MLflow dashboard with: dlvpm ui {out}")
+    elif tracker.page:
+        say(f"MLflow has the scores at {tracker.page}")
 
 
 def _run_stages(
@@ -125,12 +127,12 @@ def _run_stages(
     if last_stage == "train":
         return []
 
-    finished = FinishedRun(folder, job, job.own_encoders, compute.map, cohort)
+    finished = FinishedRun(folder, job, job.own_encoders, cohort)
     cross_validate(finished, read, compute, tracker)
     if job.histology:
         heatmaps.heatmaps(finished, slides, embedded, compute)
     compare(finished, job.compare, compute, tracker)
-    mistakes = analyze(finished, job.analyses)
+    mistakes = analyze(finished, job.analyses, compute)
     report(finished, job.report.color_by, compute, tracker)
     return mistakes
 
@@ -148,5 +150,15 @@ def _tracker(job: Job, keys: Keys, path: str) -> Tracker:
     tags |= {"version.dlvpm-dist": __version__, "version.python": platform.python_version()}
     tags |= {f"data.{name}": fingerprint(view) for name, view in keys.views.items()}
     tags |= {"data": keys.cohort, "folder": without_credentials(path)}
-    parameters, text = flat_parameters(job.model_dump(mode="json")), dump_job(job)
-    return Tracker(path if job.mlflow else None, parameters, tags, without_credentials(text))
+    views = {
+        name: (tags[f"data.{name}"], without_credentials(next(iter(view.locations().values()), "")))
+        for name, view in job.views.items()
+    }
+    opening = Opening(
+        job=without_credentials(dump_job(job)),
+        parameters=flat_parameters(job.model_dump(mode="json")),
+        tags=tags,
+        views=views,
+        tuned=list(job.tune.space) if job.tune else [],
+    )
+    return Tracker(path if job.mlflow else None, opening)

@@ -24,6 +24,7 @@ from dlvpm_dist.tracking.tracker import MAIN, Tracker
 from dlvpm_dist.training.checkpoint import Checkpoint
 from dlvpm_dist.training.fit import Fit
 from dlvpm_dist.training.plan import Plan, plan_fit
+from dlvpm_dist.training.starts import is_solved_exactly
 from dlvpm_dist.training.worker import Record
 from dlvpm_dist.tuning.space import TRIALS
 
@@ -50,7 +51,7 @@ def train(
         if tuned:
             tracker.start(logged_run, "refit of the best trial")
             tracker.describe(tuned, {}, logged_run)
-        started, plan = time.perf_counter(), plan_fit(job, cohort)
+        started, plan = time.perf_counter(), _planned(job, cohort, compute)
         planning_seconds = time.perf_counter() - started
         checkpoint = Checkpoint(draft.scratch("checkpoint"), job.train.checkpoint_seconds)
         if checkpoint.load():
@@ -82,14 +83,22 @@ def train(
             tracker.end(logged_run)
 
     def log_model() -> None:
-        files = [file.removeprefix("model/") for file in folder.files("model")]
-        tracker.model(folder.location("model"), files)
+        files = {file: folder.stages["train"].files[file] for file in folder.files("model")}
+        dlvs = range(1, job.model.n_dlvs + 1)
+        tracker.model(files, [f"{view}:dlv{n}" for view in cohort.views for n in dlvs])
 
     if folder.ensure("train", key, build, MODEL_READS, again):
         folder.after_publishing(log_model)
     else:
         say("The model is already trained.")
     show_metrics(storage.read_json(folder.location("metrics.json")))
+
+
+def _planned(job: BaseJob, cohort: Cohort, compute: Compute) -> Plan:
+    """Plan the fit. A small cohort's closed form is solved then, which is no work for a head."""
+    if not (compute.is_remote and is_solved_exactly(cohort)):
+        return plan_fit(job, cohort)
+    return compute.submit(plan_fit, job, replace(cohort, shards=compute.sendable(cohort.shards)))()
 
 
 def metrics_of(result: Fit, plan: Plan, cohort: Cohort) -> dict[str, Any]:

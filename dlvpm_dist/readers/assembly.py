@@ -44,7 +44,7 @@ class Features:
             infinite = np.isinf(block[:, columns]).any(1)
             values[:, feature] = np.where(infinite, np.inf, mean_of_repeats(block[:, columns], 1))
         if np.isinf(values).any():
-            row, feature = np.argwhere(np.isinf(values))[0]
+            row, feature = np.argwhere(np.isinf(values))[0].tolist()
             raise UserError(
                 f"{self.origin}: sample '{piece.samples[row if rows is None else rows[row]]}', "
                 f"feature '{self.names[feature]}' is infinite, or beyond 3e38. Mend the cell or "

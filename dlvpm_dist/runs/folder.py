@@ -94,6 +94,10 @@ class RunFolder:
                     storage.remove_partial_files(storage.join(path, folder))
                 raise
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle it for a worker, which only reads."""
+        return vars(self) | {"_after_publishing": []}
+
     def files(self, name: str) -> list[str]:
         """List the stages' files of this name, or in a folder of this name."""
         return [file for _, file, _ in self._files_in(name)]
@@ -118,6 +122,9 @@ class RunFolder:
     def was_made_with(self, name: str, key: Any, reads: Sequence[str] = ()) -> bool:
         return name in self.stages and self.stages[name].key == self._key(key, reads)
 
+    def is_up_to_date(self, name: str, key: Any, reads: Sequence[str] = ()) -> bool:
+        return self.was_made_with(name, key, reads) and self.is_intact(name)
+
     def ensure(
         self,
         name: str,
@@ -130,7 +137,7 @@ class RunFolder:
 
         `key` is all that its files depend on, apart from the other stages' files in `reads`.
         """
-        if not again and self.was_made_with(name, key, reads) and self.is_intact(name):
+        if not again and self.is_up_to_date(name, key, reads):
             log.debug("%s is up to date", name)
             return False
         key = self._key(key, reads)

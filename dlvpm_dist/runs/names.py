@@ -11,7 +11,7 @@ _WRITTEN = {
     "twins": r"twins/[^/]+/x\d+/(twins\.json|weights\.safetensors)",
     "embed": rf"{_EMBEDDER}|features/[^/]+/(account\.json|(means|x\d+/\d+)\.parquet)",
     "prepare": rf"cohort/(cohort\.json|{_PREPROCESSING}|(patients|sample|shards/\d+)\.parquet)",
-    "tune": r"tuning/trials(/trial_\d+)?\.json",
+    "tune": r"tuning/(trials(/trial_\d+)?\.json|ray/sweep-[0-9a-f]{12}/.+)",
     "train": rf"model/(model\.json|weights\.safetensors|{_PREPROCESSING}|{_EMBEDDER})"
     r"|scores\.parquet|(metrics|history)\.json|linear_start\.safetensors",
     "cross_validate": r"cross_validation/(summary\.json|scores\.parquet)",

@@ -29,12 +29,13 @@ class Cluster:
     def embedded(self) -> bool:
         return self.private_folder is not None
 
-    def ray_storage(self, scratch: str) -> dict[str, Any]:
-        """Where Train and Tune keep their own bookkeeping, as keywords of their RunConfig."""
-        if self.private_folder or not storage.is_uri(scratch):
-            return {"storage_path": self.private_folder or scratch}
-        filesystem, path = storage.locate(scratch)
-        return {"storage_filesystem": filesystem, "storage_path": path}
+
+def ray_storage(location: str) -> dict[str, Any]:
+    """Give a folder as the keywords of Train's and Tune's RunConfig."""
+    filesystem, path = storage.locate(location)
+    return {"storage_path": path} | (
+        {"storage_filesystem": filesystem} if storage.is_uri(location) else {}
+    )
 
 
 def quieten(logger: str) -> None:
@@ -49,7 +50,7 @@ def _start_ray(**options: Any) -> None:
 
 
 @contextmanager
-def ray_cluster(workers: int) -> Iterator[Cluster]:
+def ray_cluster() -> Iterator[Cluster]:
     """The cluster that this process is in or was pointed at, else an embedded one."""
     cores = torch.get_num_threads()
     if ray.is_initialized():
@@ -69,7 +70,7 @@ def ray_cluster(workers: int) -> Iterator[Cluster]:
         folder = stack.enter_context(private_folder())
         stack.callback(ray.shutdown)
         ray_constants.ENABLE_RAY_CLUSTER = False  # In case the caller imported Ray first.
-        with inherited_by_ray(folder, threads=max(1, cores // workers)):
+        with inherited_by_ray(folder):
             _start_ray(
                 address="local",
                 num_cpus=cores,

@@ -1,86 +1,115 @@
-"""Ray Data: running tasks over pieces of files, and streaming shards to a training worker."""
+"""Ray Data: datasets of shards, tiles and new samples, read on CPUs while a model works."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import ray
-from ray import cloudpickle
-from ray.data import DataContext, Dataset, Datasource, ReadTask, TaskPoolStrategy
+from ray.data import ActorPoolStrategy, DataContext, Dataset, Datasource, ReadTask, TaskPoolStrategy
 from ray.data.block import BlockMetadata
 
-from dlvpm_dist.data.pieces import Task
 from dlvpm_dist.data.rows import Rows
 from dlvpm_dist.data.shards import read_shard_table, rows_of_table
-from dlvpm_dist.errors import UserError
+from dlvpm_dist.data.table_streams import ModelFactory, TableRead
+from dlvpm_dist.runtime.allocation import Allocation
 from dlvpm_dist.runtime.cluster import quieten
+from dlvpm_dist.runtime.tasks import use_threads, users_own
 
 _BYTES_IN_FLIGHT = 128 * 2**20
-_READERS = 2
-
-Tables = Callable[[], Iterable[pa.Table]]
+_READERS = (2, 8)
 
 
-class _Tasks(Datasource):
-    def __init__(self, tasks: Sequence[Tables]) -> None:
+class _Reads(Datasource):
+    """One block for each read. Ray's own readers would split and join the files their own way."""
+
+    def __init__(self, reads: Sequence[TableRead]) -> None:
         super().__init__()
-        self.tasks = tasks
+        self.reads = reads
 
     def estimate_inmemory_data_size(self) -> None:
         return None
 
     def get_read_tasks(self, parallelism: int, *args: Any, **kwargs: Any) -> list[ReadTask]:
         unknown = BlockMetadata(num_rows=None, size_bytes=None, input_files=None, exec_stats=None)
-        # Ray asks a large task for its name, which a partial lacks.
-        return [ReadTask(lambda task=task: task(), unknown) for task in self.tasks]
+        return [ReadTask(lambda read=read: [read()], unknown) for read in self.reads]
 
 
-def _ordered_dataset(tasks: Sequence[Tables], **resources: Any) -> Dataset:
+def _ordered_dataset(reads: Sequence[TableRead], consumers: int, **options: Any) -> Dataset:
     context = DataContext.get_current().copy()
-    context.execution_options.preserve_order = True
-    limits = context.execution_options.resource_limits
-    context.execution_options.resource_limits = limits.copy(object_store_memory=_BYTES_IN_FLIGHT)
+    execution = context.execution_options
+    execution.preserve_order = True
+    limit = consumers * _BYTES_IN_FLIGHT
+    execution.resource_limits = execution.resource_limits.copy(object_store_memory=limit)
     context.target_max_block_size = None
     context.enable_progress_bars = context.print_on_execution_start = False
     quieten("ray.data")
-    # A task carries its view's fitted preprocessing, which no user can make smaller.
+    # A read carries its view's fitted preprocessing, which no user can make smaller.
     warnings.filterwarnings("ignore", "The serialized size of your read function")
     with DataContext.current(context):
-        return ray.data.read_datasource(_Tasks(tasks), override_num_blocks=len(tasks), **resources)
+        return ray.data.read_datasource(_Reads(reads), override_num_blocks=len(reads), **options)
 
 
-def _outcome(task: Task) -> Iterator[pa.Table]:
+def _tables(dataset: Dataset) -> Iterator[pa.Table]:
     try:
-        outcome = task()
-    except (UserError, OSError) as error:
-        outcome = error
-    yield pa.table({"outcome": pa.array([cloudpickle.dumps(outcome)], pa.large_binary())})
+        yield from dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)
+    except ray.exceptions.RayError as error:
+        raise users_own(error) from None
 
 
-def run_on_ray(tasks: Sequence[Task]) -> Iterator[Any]:
-    """A `Runner`. A user's mistake, or a full disk, is raised here as it was raised there."""
-    if not tasks:
+def stream_tables(reads: Sequence[TableRead]) -> Iterator[pa.Table]:
+    """A `TableStream` for a training worker. The reads run on its own node."""
+    if not reads:
         return
-    dataset = _ordered_dataset([partial(_outcome, task) for task in tasks], num_cpus=1)
-    for table in dataset.iter_batches(batch_size=1, batch_format="pyarrow", prefetch_batches=0):
-        outcome = cloudpickle.loads(table["outcome"][0].as_py())
-        if isinstance(outcome, UserError | OSError):
-            raise outcome
-        yield outcome
-
-
-def stream_tables(tasks: Sequence[Tables]) -> Iterator[pa.Table]:
-    """One table for each task, in order, read ahead while a training worker trains."""
-    if not tasks:
-        return
-    # The training workers may hold every CPU, so these light reads must not wait for one.
-    dataset = _ordered_dataset(tasks, num_cpus=0, compute=TaskPoolStrategy(_READERS))
-    yield from dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)
+    here = ray.get_runtime_context().get_node_id()
+    cpus = next(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["NodeID"] == here)
+    # The training workers may hold every CPU, so the reads must not wait for one.
+    yield from _tables(
+        _ordered_dataset(
+            reads,
+            consumers=1,
+            num_cpus=0,
+            compute=TaskPoolStrategy(int(np.clip(cpus // 2, *_READERS))),
+            label_selector={"ray.io/node-id": here},
+        )
+    )
 
 
 def stream_shards(locations: Sequence[str]) -> Iterator[Rows]:
     """A `ShardLoader`."""
-    tasks = [partial(map, read_shard_table, [location]) for location in locations]
-    return map(rows_of_table, stream_tables(tasks))
+    return map(rows_of_table, stream_tables([partial(read_shard_table, one) for one in locations]))
+
+
+class _Model:
+    def __init__(self, factory: ModelFactory, device: str, threads: int) -> None:
+        self.model = factory(device)
+        use_threads(threads)
+
+    def __call__(self, table: pa.Table) -> pa.Table:
+        return self.model(table)
+
+
+def infer_on_ray(
+    allocation: Allocation, reads: Sequence[TableRead], factory: ModelFactory
+) -> Iterator[pa.Table]:
+    """An `Inferrer`, on a pool of actors. A lost node costs only the blocks that it held."""
+    if not reads:
+        return
+    workers = min(allocation.workers, len(reads))
+    # Half of each worker's CPUs are left unreserved, so that the reads always have room.
+    readers = TaskPoolStrategy(max(2, workers * allocation.cpus))
+    dataset = _ordered_dataset(reads, 2 * workers, num_cpus=0.5, compute=readers)
+    yield from _tables(
+        dataset.map_batches(
+            _Model,
+            fn_constructor_args=(factory, allocation.device, allocation.cpus),
+            compute=ActorPoolStrategy(min_size=1, max_size=workers, initial_size=workers),
+            num_cpus=allocation.resources["CPU"] / 2,
+            num_gpus=allocation.gpus,
+            batch_size=None,
+            batch_format="pyarrow",
+            zero_copy_batch=True,
+        )
+    )

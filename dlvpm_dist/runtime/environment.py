@@ -60,7 +60,7 @@ def private_folder() -> Iterator[Path]:
 
 
 @contextmanager
-def inherited_by_ray(folder: Path, threads: int) -> Iterator[None]:
+def inherited_by_ray(folder: Path) -> Iterator[None]:
     """The environment in which to start an embedded Ray's processes."""
     home = folder / "home"
     home.mkdir()
@@ -75,7 +75,7 @@ def inherited_by_ray(folder: Path, threads: int) -> Iterator[None]:
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,
-        "OMP_NUM_THREADS": str(threads),
+        "OMP_NUM_THREADS": "1",  # Each process then raises it to the cores that it has reserved.
     }
     with _variables(values):
         yield

@@ -1,14 +1,16 @@
 """Messages from Ray workers to the process that started them.
 
-`ray.train.report` is a barrier for all ranks and reaches only Train's controller, so records
-for the progress bar and MLflow take this way instead.
+`ray.train.report` is a barrier for all ranks and reaches only Train's controller, so each
+epoch's record for the progress bar and MLflow takes this way instead.
 """
 
+import logging
 import threading
 import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, Self
 
 import ray
@@ -16,6 +18,8 @@ from ray import cloudpickle
 
 # Each exchange takes a core from training for some milliseconds.
 _POLL_SECONDS = 0.5
+
+log = logging.getLogger(__name__)
 
 
 class Mailbox:
@@ -55,7 +59,7 @@ class Mailbox:
         ended: Future[Any] = Future()
         thread = threading.Thread(target=_resolve, args=(ended, launch), daemon=True)
         thread.start()
-        outcomes = []
+        outcomes: list[Any] = []
         while True:
             finished = ended.done()
             for letter in ray.get(self.letters.take.remote()):
@@ -63,6 +67,8 @@ class Mailbox:
                 if kind == "records":
                     for record in content:
                         self.on_record(record)
+                elif kind == "message" and not outcomes:
+                    log.log(content[0], "%s", content[1])
                 elif kind == "outcome":
                     outcomes.append(content)
             # After one worker's error the others may wait for it for ever.
@@ -94,6 +100,16 @@ class Sender:
         except ray.exceptions.RayActorError:
             return False
         return True
+
+    def say(self, level: int, text: str) -> None:
+        with suppress(ray.exceptions.RayActorError):
+            ray.get(self.letters.add.remote(cloudpickle.dumps(("message", (level, text)))))
+
+    def forward_warnings(self) -> None:
+        """Have this process's warnings shown by the driver."""
+        handler = logging.Handler(logging.WARNING)
+        handler.emit = lambda record: self.say(record.levelno, record.getMessage())  # type: ignore[method-assign]
+        logging.getLogger("dlvpm_dist").addHandler(handler)
 
     def record(self, record: Any) -> None:
         self._unsent.append(record)

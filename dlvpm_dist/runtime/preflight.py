@@ -1,38 +1,16 @@
 """Checks on a cluster before any work, so that what can never run fails at once."""
 
-import math
 import os
 import uuid
-from collections import defaultdict
 from collections.abc import Sequence
 
 import ray
-from ray._private.state import state
 
 from dlvpm_dist import storage
 from dlvpm_dist.errors import UserError
 
 _SECONDS_FOR_A_NODE = 120
 _SHARE = "Use an s3:// or gs:// URI, or a file system that every node mounts at the same path."
-
-
-def capacity() -> dict[str, float]:
-    """The most of each resource that the cluster has, or that its autoscaler may add."""
-    most: dict[str, float] = defaultdict(float, ray.cluster_resources())
-    for name, amount in (state.get_max_resources_from_cluster_config() or {}).items():
-        most[name] = max(most[name], amount)
-    return most
-
-
-def check_resources(workers: int, use_gpu: bool) -> None:
-    most = capacity()
-    for kind in ("GPU", "CPU") if use_gpu else ("CPU",):
-        if workers > most[kind]:
-            way_out = ", or set train.device to cpu" if kind == "GPU" else ""
-            raise UserError(
-                f"{workers} workers need {workers} {kind}s, and this cluster can supply "
-                f"{math.floor(most[kind])}. Lower the number of workers, add nodes{way_out}."
-            )
 
 
 def check_output(folder: str) -> None:

@@ -1,53 +1,79 @@
 """Ray Train: one function on several DDP workers, restarted when any of them is lost."""
 
-import math
+import logging
 import os
 import tempfile
+import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 import ray
 import torch
 import torch.distributed as dist
-from ray.train import FailureConfig, RunConfig, ScalingConfig
+from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig, UserCallback
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from ray.train.torch.config import _TorchBackend
 
+from dlvpm_dist import storage
+from dlvpm_dist.data.rows import Rows
+from dlvpm_dist.errors import some
+from dlvpm_dist.maths.devices import describe_device, in_full_precision
 from dlvpm_dist.maths.reducer import GroupReducer, Reducer
-from dlvpm_dist.runtime.cluster import Cluster, quieten
-from dlvpm_dist.runtime.data import stream_shards
+from dlvpm_dist.runtime.allocation import Allocation
+from dlvpm_dist.runtime.cluster import quieten, ray_storage
 from dlvpm_dist.runtime.mailbox import Mailbox, Sender
+from dlvpm_dist.runtime.tasks import use_threads
 from dlvpm_dist.training.worker import Record, Worker, once_each
 
 T = TypeVar("T")
 _MOST_RESTARTS = 10
-_MOST_CPUS_FOR_A_WORKER = 4
+# Adding a worker restarts them all from the last checkpoint.
+_SECONDS_BETWEEN_RESIZES = 300
+# A report makes every worker wait for Train's controller.
+_SECONDS_BETWEEN_REPORTS = 10
 
 
 def train_on_ray(
     function: Callable[[Worker], T],
     on_record: Callable[[Record], None],
-    cluster: Cluster,
-    workers: int,
-    use_gpu: bool,
+    allocation: Allocation,
     scratch: str,
+    elastic: bool = True,
 ) -> T:
-    """Returns the first worker's result. `function` resumes from its own checkpoints, and
-    `scratch` is a folder that all nodes can reach."""
+    """Run `function` on every worker, and return the first one's result.
+
+    It resumes from its own checkpoints. `scratch` is a folder that all nodes can reach, if there
+    is one. An elastic run goes on with fewer workers while lost nodes have not come back.
+    """
     quieten("ray.train")
-    with Mailbox(once_each(on_record)) as mailbox:
+    cluster, workers = allocation.cluster, allocation.workers
+    is_elastic = elastic and workers > 1 and not cluster.embedded
+    with ExitStack() as stack:
+        mailbox = stack.enter_context(Mailbox(once_each(on_record)))
+        folder = (
+            cluster.private_folder or scratch or stack.enter_context(tempfile.TemporaryDirectory())
+        )
         sender, reference = mailbox.sender(), ray.put(function)
         trainer = TorchTrainer(
-            lambda: _work(ray.get(reference), sender),
-            torch_config=_torch_config(cluster, use_gpu, workers),
-            scaling_config=_scaling(cluster, workers, use_gpu),
+            lambda: _work(ray.get(reference), sender, allocation),
+            torch_config=_torch_config(allocation),
+            scaling_config=ScalingConfig(
+                num_workers=(1, workers) if is_elastic else workers,
+                use_gpu=bool(allocation.gpus),
+                resources_per_worker=allocation.resources,
+                elastic_resize_monitor_interval_s=_SECONDS_BETWEEN_RESIZES,
+            ),
             run_config=RunConfig(
                 # Under a name that it has seen before, Ray would resume that run's state.
-                name=uuid.uuid4().hex,
-                **cluster.ray_storage(scratch),
+                name=f"dlvpm-{uuid.uuid4().hex[:12]}",
+                **ray_storage(folder),
                 failure_config=FailureConfig(max_failures=_MOST_RESTARTS),
+                checkpoint_config=CheckpointConfig(num_to_keep=1),
+                callbacks=[_LossNotice(sender)],
             ),
         )
         outcome = mailbox.outcome_of(trainer.fit)
@@ -56,49 +82,73 @@ def train_on_ray(
     return outcome
 
 
-def _work(function: Callable[[Worker], Any], sender: Sender) -> None:
+def _work(function: Callable[[Worker], Any], sender: Sender, allocation: Allocation) -> None:
     if not sender.has_reader():
         return
-    first = ray.train.get_context().get_world_rank() == 0
+    first, device = ray.train.get_context().get_world_rank() == 0, get_device()
     reducer = GroupReducer() if dist.get_world_size() > 1 else Reducer()
-    if cpus := int(ray.get_runtime_context().get_assigned_resources().get("CPU", 0)):
-        torch.set_num_threads(cpus)
+    use_threads(allocation.cpus)
+    sender.forward_warnings()
+    places = reducer.gather(f"{ray.util.get_node_ip_address()} ({describe_device(device)})")
+    if first and not allocation.cluster.embedded:
+        sender.say(logging.INFO, f"Training on {len(places)} worker(s): {some(places, 8)}")
     emit = sender.record if first else lambda record: None
     try:
-        result = function(Worker(get_device(), reducer, stream_shards, emit))
+        with in_full_precision():
+            result = function(Worker(device, reducer, stream_shards, emit, _Reporter(reducer)))
     except Exception as error:
-        peer_is_lost = isinstance(error, dist.DistError) or "gloo" in str(error)
-        if not (peer_is_lost or isinstance(error, ray.exceptions.RayError)):
-            sender.outcome(error)  # It would only happen again.
+        if not _may_pass(error):
+            sender.outcome(error)
         # Ray now restarts all workers. If no one is reading by then, they return at once.
         raise
     if first:
         sender.outcome(result)
 
 
-def _scaling(cluster: Cluster, workers: int, use_gpu: bool) -> ScalingConfig:
-    # Any number of embedded workers share this machine; the thread count divides its cores.
-    resources = {"CPU": 0.001 if cluster.embedded else _cpus_for_each(workers, use_gpu)}
-    if use_gpu:
-        resources["GPU"] = (
-            1 / math.ceil(workers / torch.cuda.device_count()) if cluster.embedded else 1
+def _may_pass(error: Exception) -> bool:
+    """Tell the loss of a peer or of storage from an error that would only happen again."""
+    is_of_peer = isinstance(error, dist.DistError | ray.exceptions.RayError) or "gloo" in str(error)
+    return is_of_peer or storage.may_pass(error)
+
+
+def stream_shards(locations: Sequence[str]) -> Iterator[Rows]:
+    from dlvpm_dist.runtime import data  # Most cohorts are held, and never need Ray Data.
+
+    return data.stream_shards(locations)
+
+
+class _Reporter:
+    """Reports each checkpoint to Train, with that epoch's figures and a pointer to its file."""
+
+    def __init__(self, reducer: Reducer) -> None:
+        self.reducer, self.reported_at = reducer, -float("inf")
+
+    def __call__(self, saved: str | None, record: Record) -> None:
+        is_due = saved and time.monotonic() - self.reported_at >= _SECONDS_BETWEEN_REPORTS
+        if not self.reducer.gather(is_due)[0]:
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "location.txt").write_text(str(saved).partition("?")[0])
+            pointer = ray.train.Checkpoint.from_directory(folder) if saved else None
+            ray.train.report({key: record[key] for key in ("epoch", "epochs", "loss")}, pointer)
+        self.reported_at = time.monotonic()
+
+
+class _LossNotice(UserCallback):
+    def __init__(self, sender: Sender) -> None:
+        self.sender = sender
+
+    def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
+        rank, error = min(worker_exceptions.items())
+        cause = str(error).strip().partition("\n")[0][:200]
+        self.sender.say(
+            logging.WARNING,
+            f"Worker {rank} stopped ({cause}). Ray restarts the workers from the last checkpoint.",
         )
-    return ScalingConfig(num_workers=workers, use_gpu=use_gpu, resources_per_worker=resources)
 
 
-def _cpus_for_each(workers: int, use_gpu: bool) -> int:
-    """As many as still let all the workers fit on the nodes that are up."""
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    for cpus in range(_MOST_CPUS_FOR_A_WORKER, 1, -1):
-        room = [
-            min(n.get("CPU", 0) // cpus, n.get("GPU", 0) if use_gpu else workers) for n in nodes
-        ]
-        if sum(room) >= workers:
-            return cpus
-    return 1
-
-
-def _torch_config(cluster: Cluster, use_gpu: bool, workers: int) -> TorchConfig:
+def _torch_config(allocation: Allocation) -> TorchConfig:
+    cluster, use_gpu, workers = allocation.cluster, allocation.gpus, allocation.workers
     if not cluster.embedded:
         if ray.util.get_node_ip_address() != "127.0.0.1":
             return TorchConfig()

@@ -74,8 +74,7 @@ class Embedders(BaseModel, frozen=True):
         )
 
     def with_precision_for(self, training: Patients, device: str) -> Self:
-        if device == "cpu":
-            return self
+        """Allow float16 for each network whose features it hardly moves."""
         records = [record for name in sorted(training) for record in training[name]]
         networks = {}
         for magnification, network in self.networks.items():

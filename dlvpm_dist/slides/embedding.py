@@ -1,7 +1,8 @@
 """From tiles to features: a seeded sample of each patient's tiles, and its mean."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -11,54 +12,59 @@ import pyarrow.parquet as pq
 from dlvpm_dist import storage
 from dlvpm_dist.data.pieces import Runner
 from dlvpm_dist.data.score_table import read_parquet, write_parquet
+from dlvpm_dist.data.table_streams import Inferrer, list_column, matrix_of
 from dlvpm_dist.errors import UserError
-from dlvpm_dist.models.backbone import Embedder
 from dlvpm_dist.slides.embedders import Embedders, feature_names
 from dlvpm_dist.slides.features import read_features
-from dlvpm_dist.slides.images import decode_tiles
 from dlvpm_dist.slides.patients import Patients
-from dlvpm_dist.slides.reads import TableStream, sampled_tiles
+from dlvpm_dist.slides.reads import TILES_IN_BLOCK, decoded_tiles, in_blocks, pixels_of
+from dlvpm_dist.slides.shards import sample_of
 from dlvpm_dist.slides.sources import SlideSource
 
 MEANS, _PART_MEANS = "means.parquet", "unfinished"
-_TILES_IN_PART, _TILES_DECODED_AT_ONCE, _FILES_IN_TASK = 1024, 256, 16
+_TILES_IN_PART, _FILES_IN_TASK = 1024, 16
 _FEWEST_PARTS = 8
 
 
-def embed_images(embedder: Embedder, tiles: pa.Table) -> np.ndarray:
-    images = tiles["image"].to_pylist()
-    starts = range(0, len(images), _TILES_DECODED_AT_ONCE)
-    parts = [embedder(decode_tiles(images[i : i + _TILES_DECODED_AT_ONCE])) for i in starts]
-    return np.concatenate(parts)
+def tile_model(
+    embedders: Embedders, expected_tiles: int, device: str
+) -> Callable[[pa.Table], pa.Table]:
+    """Build a model that turns a block's `pixels` into `features`. It is a `ModelFactory` once it
+    has the first two arguments."""
+    embedder = lru_cache(1)(
+        partial(embedders.embedder, device=device, expected_tiles=expected_tiles)
+    )
+
+    def embed(tiles: pa.Table) -> pa.Table:
+        features = embedder(tiles["magnification"][0].as_py())(pixels_of(tiles))
+        return tiles.drop_columns("pixels").append_column("features", list_column(features))
+
+    return embed
 
 
 class CohortEmbedding:
-    """Work in parts of whole patients. Any worker can take any part, and a finished one stays."""
+    """Work in parts of whole patients. A finished part outlives an interruption."""
 
     def __init__(self, embedders: Embedders, patients: Patients, out: str) -> None:
         self.embedders, self.patients, self.out = embedders, patients, out
         self.counts = {m: self._counts(m) for m in sorted(embedders.networks)}
         self.parts = {m: self._parts(counts) for m, counts in self.counts.items()}
 
-    def embed_share(
-        self, rank: int, workers: int, device: str, stream: TableStream
-    ) -> Iterator[tuple[int, float]]:
-        """After each part, yields the magnification and how much of this share is done."""
+    def embed(self, infer: Inferrer, workers: int) -> Iterator[tuple[int, float]]:
+        """Embed the parts that are left. After each, yield its magnification and the share done."""
         most, seed = self.embedders.settings.tiles_per_patient, self.embedders.seed
-        for magnification, parts in self.parts.items():
-            own = range(rank, len(parts), workers)
-            own_left = [n for n in own if not storage.exists(self._means(magnification, n))]
-            if not own_left:
-                continue
-            expected = sum(self.counts[magnification][p] for n in own_left for p in parts[n])
-            embedder = self.embedders.embedder(magnification, device, expected)
-            slides = ([self.patients[patient] for patient in parts[n]] for n in own_left)
-            tables = stream(
-                [partial(sampled_tiles, some, magnification, most, seed) for some in slides]
-            )
-            for done, (number, tiles) in enumerate(zip(own_left, tables, strict=True), start=1):
-                self._write(magnification, number, tiles, embed_images(embedder, tiles))
-                yield magnification, done / len(own_left)
+        left = {
+            (m, number): in_blocks([sample_of(self.patients[p], m, most, seed) for p in part])
+            for m, parts in self.parts.items()
+            for number, part in enumerate(parts)
+            if not storage.exists(self._means(m, number))
+        }
+        reads = [partial(decoded_tiles, b, m) for (m, _), blocks in left.items() for b in blocks]
+        expected = len(reads) * TILES_IN_BLOCK // max(1, workers) // len(self.parts)
+        tables = infer(reads, partial(tile_model, self.embedders, expected))
+        for done, ((magnification, number), blocks) in enumerate(left.items(), start=1):
+            self._write(magnification, number, pa.concat_tables(islice(tables, len(blocks))))
+            yield magnification, done / len(left)
 
     def join_means(self) -> None:
         """A patient with no tile at some magnification has missing values there."""
@@ -94,18 +100,17 @@ class CohortEmbedding:
     def _means(self, magnification: int, number: int) -> str:
         return storage.join(self.out, _PART_MEANS, f"x{magnification}-{number:05}.parquet")
 
-    def _write(self, magnification: int, number: int, tiles: pa.Table, values: np.ndarray) -> None:
+    def _write(self, magnification: int, number: int, tiles: pa.Table) -> None:
+        values = matrix_of(tiles["features"])
         samples = pd.Index(tiles["sample"].to_pylist(), name="sample")
         if not (finite := np.isfinite(values).all(axis=1)).all():
             raise UserError(
                 f"The backbone's features for a tile of {samples[~finite][0]} are not finite. "
                 "Check `weights`, or lower twins.learning_rate."
             )
-        column = pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
         location = storage.join(self.out, f"x{magnification}", f"{number:05}.parquet")
         with storage.create_file(location) as file:
-            table = tiles.drop_columns("image").append_column("features", column)
-            pq.write_table(table, file, use_dictionary=False)
+            pq.write_table(tiles, file, use_dictionary=False)
         frame = pd.DataFrame(values, samples, feature_names(magnification, values.shape[1]))
         # Written last, it marks the part as done.
         write_parquet(

@@ -3,37 +3,50 @@
 They run as Ray Data tasks, so this module imports no torch.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 
-from dlvpm_dist.slides.shards import TILES_PER_SHARD, SlideRecord, read_tiles, sample_tiles
+from dlvpm_dist.data.table_streams import list_column, matrix_of
+from dlvpm_dist.slides.images import TILE_SIZE, decode_tiles
+from dlvpm_dist.slides.shards import SlideRecord, read_tiles
 
-TableReads = Sequence[Callable[[], Iterable[pa.Table]]]
-TableStream = Callable[[TableReads], Iterator[pa.Table]]
-"""Runs reads, here or on Ray Data, and yields their tables in order. No table may be empty."""
 Slides = Sequence[SlideRecord]
 """Of one patient."""
+Picks = Sequence[tuple[Slides, np.ndarray]]
+"""Some patients, each with the numbers of some of their tiles."""
+
+TILES_IN_BLOCK = 128
 
 
-def stream_in_turn(reads: TableReads) -> Iterator[pa.Table]:
-    return (table for read in reads for table in read())
-
-
-def picked_images(picks: Sequence[tuple[Slides, int]], magnification: int) -> list[pa.Table]:
+def picked_images(picks: Sequence[tuple[Slides, int]], magnification: int) -> pa.Table:
     """One given tile of each patient."""
     tiles = pa.concat_tables(read_tiles(slides, magnification, [tile]) for slides, tile in picks)
-    return [tiles.select(["image"]).combine_chunks()]
+    return tiles.select(["image"]).combine_chunks()
 
 
-def sampled_tiles(
-    patients: Sequence[Slides], magnification: int, most: int | None, seed: int
-) -> list[pa.Table]:
-    samples = (sample_tiles(slides, magnification, most, seed) for slides in patients)
-    return [pa.concat_tables(samples).combine_chunks()]
+def decoded_tiles(picks: Picks, magnification: int) -> pa.Table:
+    """Read tiles, with the column `pixels` in place of `image`."""
+    tiles = pa.concat_tables(read_tiles(slides, magnification, rows) for slides, rows in picks)
+    pixels = list_column(decode_tiles(tiles["image"].to_pylist()))
+    return tiles.drop_columns("image").combine_chunks().append_column("pixels", pixels)
 
 
-def shard_from(start: int, record: SlideRecord, magnification: int) -> list[pa.Table]:
-    rows = np.arange(start, min(start + TILES_PER_SHARD, record.n_tiles(magnification)))
-    return [read_tiles([record], magnification, rows)]
+def pixels_of(tiles: pa.Table) -> np.ndarray:
+    return matrix_of(tiles["pixels"]).reshape(-1, TILE_SIZE, TILE_SIZE, 3)
+
+
+def in_blocks(picks: Picks) -> list[Picks]:
+    """Cut and join picks into blocks of at most `TILES_IN_BLOCK` tiles."""
+    blocks: list[list[tuple[Slides, np.ndarray]]] = []
+    room = 0
+    for slides, rows in picks:
+        while len(rows):
+            if not room:
+                blocks.append([])
+                room = TILES_IN_BLOCK
+            taken, rows = rows[:room], rows[room:]
+            blocks[-1].append((slides, taken))
+            room -= len(taken)
+    return [*blocks]

@@ -174,11 +174,12 @@ def choose(total: int, most: int | None, *seed: object) -> np.ndarray:
     return np.sort(seeded(*seed).choice(total, most, replace=False))
 
 
-def sample_tiles(
+def sample_of(
     records: Sequence[SlideRecord], magnification: int, count: int | None, seed: int
-) -> pa.Table:
-    """Up to `count` tiles of one patient, drawn evenly from the tiles of all their slides."""
+) -> tuple[list[SlideRecord], np.ndarray]:
+    """Choose up to `count` tiles of one patient, evenly from all their slides. Gives the slides in
+    the order by which the tiles are numbered."""
     records = sorted(records, key=lambda record: record.slide)
     total = sum(record.n_tiles(magnification) for record in records)
     patient = [record.sample for record in records[:1]]
-    return read_tiles(records, magnification, choose(total, count, seed, patient, magnification))
+    return records, choose(total, count, seed, patient, magnification)

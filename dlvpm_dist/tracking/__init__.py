@@ -1,1 +1,1 @@
-"""Logging to MLflow. Only `writer` imports it, in a process of its own."""
+"""Logging to MLflow. Only `actions` imports it, in the process of `writer`."""

@@ -1,12 +1,32 @@
 """Metric and parameter names. MLflow's charts group them by what comes before the last slash."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 _SPEED = ("patients_per_second", "seconds", "data_seconds")
 # MLflow's tables become unusable with a curve for each of hundreds of DLVs.
 _MOST_DLVS_WITH_CURVES = 10
+_VIEW_KEY = "scores"
+SCORES_VIEW = f"mlflow.sharedViewState.{_VIEW_KEY}"
+"""The experiment's tag that holds `scores_table`, as MLflow's own Share button would."""
+
+
+def scores_table(run_id: str, settings: Sequence[str]) -> dict[str, Any]:
+    """Lay out the dashboard's table with the scores, the tuned settings and the datasets."""
+    figures = "validation/bits", "test/bits", "test/foscttm", "test/score"
+    columns = [f"metrics.`{name}`" for name in figures] + [f"params.`{key}`" for key in settings]
+    order = {"orderByKey": columns[0], "orderByAsc": False} if settings else {}
+    return {
+        "selectedColumns": [*columns, "attributes.`Dataset`"],
+        "runsExpanded": {run_id: True},
+        **order,
+    }
+
+
+def scores_page(server: str, experiment: str) -> str:
+    query = f"workflowType=machine_learning&viewStateShareKey={_VIEW_KEY}"
+    return f"{server.rstrip('/')}/#/experiments/{experiment}/runs?{query}"
 
 
 def agreement_metrics(split: str, agreement: Mapping[str, Any]) -> dict[str, float]:

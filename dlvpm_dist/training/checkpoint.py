@@ -1,6 +1,7 @@
 """One file that holds a run's whole state, replaced atomically."""
 
 import json
+import logging
 import time
 import zlib
 from collections.abc import Callable, Mapping
@@ -14,6 +15,10 @@ from torch import Tensor
 from dlvpm_dist import storage
 
 _NOTES, _CHECKSUM = "notes", "checksum"
+
+State = Callable[[], Mapping[str, Tensor]]
+
+log = logging.getLogger(__name__)
 
 
 def tensors_to_bytes(tensors: Mapping[str, Tensor]) -> bytes:
@@ -48,14 +53,21 @@ class Checkpoint:
         is_whole = checksum == _checksum({**tensors, _NOTES: notes})
         return (tensors, json.loads(notes.numpy().tobytes())) if is_whole else None
 
-    def save_if_due(self, state: Callable[[], Mapping[str, Tensor]], notes: Any) -> None:
+    def save_if_due(self, state: State, notes: Any) -> bool:
         """Save the state and `notes`, any JSON value, unless the last save was recent."""
         if self._saved_at is not None and time.monotonic() - self._saved_at < self.every_seconds:
-            return
+            return False
         text = bytearray(json.dumps(notes).encode())
         tensors = {**state(), _NOTES: torch.frombuffer(text, dtype=torch.uint8)}
         tensors = {name: tensor.detach().cpu() for name, tensor in tensors.items()}
-        storage.write_bytes(
-            self.location, tensors_to_bytes(tensors | {_CHECKSUM: _checksum(tensors)})
-        )
-        self._saved_at = time.monotonic()
+        content = tensors_to_bytes(tensors | {_CHECKSUM: _checksum(tensors)})
+        try:
+            storage.write_bytes(self.location, content)
+        except OSError as error:
+            if not storage.may_pass(error):
+                raise
+            log.warning("A checkpoint could not be saved, and training goes on: %s", error)
+            return False
+        finally:
+            self._saved_at = time.monotonic()
+        return True

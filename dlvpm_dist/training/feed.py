@@ -7,13 +7,15 @@ it has. So the model is the same on any number of workers.
 import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 
 import numpy as np
 import torch
 
 from dlvpm_dist import streams
 from dlvpm_dist.data.cohort import ShardLoader, Shards, read_in_turn
+from dlvpm_dist.data.table_streams import read_ahead
 from dlvpm_dist.maths.reducer import Reducer
 from dlvpm_dist.models.batch import Batch
 
@@ -42,7 +44,7 @@ class Feed:
             own = self._own(self.layout.shards_within(self.layout.everyone))
             rows = shards.held
             if rows is None or reducer.world_size > 1:
-                rows = shards.collect(own, shards.read(own, loader))
+                rows = shards.collect(own, shards.read(own))
             self._hold(Batch.of(rows.writable(), self.layout.complete, device))
 
     def mapped(self, change: Change, rows: range, row_bytes: int) -> "Feed":
@@ -59,6 +61,28 @@ class Feed:
 
     def batches(self, rows: range, batch_size: int, epoch: int) -> Iterator[Batch]:
         """Yield each row once, in nearly equal global batches of at most `batch_size`."""
+        return self.epochs(rows, batch_size, range(epoch, epoch + 1))(epoch)
+
+    def epochs(self, rows: range, batch_size: int, run: range) -> Callable[[int], Iterator[Batch]]:
+        """Give `batches` for each of these epochs, which must be asked for in turn. A streamed
+        cohort's next window is read meanwhile, even if it belongs to the next epoch."""
+        windows: Iterator[tuple[np.ndarray, Batch, bool]]
+        windows = chain.from_iterable(map(partial(self._windows, rows, batch_size), run))
+        windows = windows if self._held is not None else read_ahead(windows)
+
+        def batches_of(epoch: int) -> Iterator[Batch]:
+            for indices, own, is_last in windows:
+                yield from self._cut(indices, batch_size, own)
+                if is_last:
+                    return
+                del own
+
+        return batches_of
+
+    def _windows(
+        self, rows: range, batch_size: int, epoch: int
+    ) -> Iterator[tuple[np.ndarray, Batch, bool]]:
+        """Yield each window's shuffled rows, this worker's share, and whether it ends the epoch."""
         random = np.random.default_rng([self.seed, streams.BATCHES, epoch])
         shards = self.layout.shards_within(rows)
         windows = [shards]
@@ -72,7 +96,7 @@ class Feed:
             own = self._held
             if own is None:
                 own = Batch.joined([*islice(streamed, len(self._own(window)))] or [self.empty()])
-            yield from self._cut(random.permutation(indices), batch_size, own)
+            yield random.permutation(indices), own, window is windows[-1]
             del own
 
     def chunks(self, rows: range) -> Iterator[tuple[int, Batch]]:
@@ -108,5 +132,5 @@ class Feed:
         rows = np.searchsorted(own_indices, indices)
         is_own = np.append(own_indices, -1)[rows] == indices
         for batch in np.array_split(np.arange(len(indices)), math.ceil(len(indices) / batch_size)):
-            share = own.take(torch.from_numpy(rows[batch][is_own[batch]]).to(self.device))
-            yield share._replace(is_own=torch.from_numpy(is_own[batch]).to(self.device))
+            share = own.take(torch.from_numpy(rows[batch][is_own[batch]]))
+            yield share._replace(is_own=torch.from_numpy(is_own[batch]))

@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -129,7 +128,8 @@ class _Fitting:
         loop = Loop(learner.model, plan.schedule, self.worker.reducer, plan.seed, plan.batch_size)
         if self.saved_phase == phase:
             loop.restore(self.saved_state)
-        for result in loop.run(partial(inputs.batches, rows, plan.batch_size), until):
+        batches = inputs.epochs(rows, plan.batch_size, range(loop.epoch, until))
+        for result in loop.run(batches, until):
             speed = {"patients_per_second": len(rows) / result.seconds}
             yield loop, {"phase": phase, "epochs": until, **result._asdict(), **speed}
 
@@ -142,6 +142,7 @@ class _Fitting:
 
     def _keep(self, record: Record, loop: Loop | None = None) -> None:
         self.history.append(record)
-        if loop and self.checkpoint and self.worker.reducer.rank == 0:
-            self.checkpoint.save_if_due(loop.state, self.history)
-        self.worker.emit(record)
+        if loop:
+            self.worker.end_epoch(self.checkpoint, loop.state, self.history)
+        else:
+            self.worker.emit(record)

@@ -46,6 +46,8 @@ class Learner:
         self.starts: list[LinearStart] | None = None
         if plan.uses_closed_form:
             exact = plan.exact_starts.get(rows)
+            if plan.shared_start:
+                exact, self._sketches = plan.closed_form.received(plan.shared_start, feed.device)
             self.starts = exact or plan.closed_form.solved_from(self._sketched())
             self.model.start_at(self.starts)
 
@@ -117,7 +119,7 @@ class Learner:
 
     def _first_scores(self, outputs: list[Batch]) -> np.ndarray:
         some = self.rows[: constants.SAMPLES_FOR_ORDER]
-        chunks = [batch.take((batch.indices < some.stop).nonzero()[:, 0]) for batch in outputs]
+        chunks = [b.take((b.indices.cpu() < some.stop).nonzero()[:, 0]) for b in outputs]
         return pooled_scores(self.model, chunks, some)
 
     @contextmanager

@@ -139,10 +139,3 @@ def _thread_limit(most: float) -> Iterator[None]:
 
 
 _BUFFER_SYNC_KEY = "forward_sync_buffers" if torch.__version__ >= "2.13" else "broadcast_buffers"
-
-
-def choose_device(wanted: str) -> torch.device:
-    if wanted == "cuda" and not torch.cuda.is_available():
-        raise UserError("train.device is cuda, but torch finds no CUDA device here.")
-    use_cuda = wanted != "cpu" and torch.cuda.is_available()
-    return torch.device("cuda", torch.cuda.current_device()) if use_cuda else torch.device("cpu")

@@ -37,6 +37,8 @@ class Plan:
     """Whether any encoder starts there."""
     exact_starts: Mapping[range, list[LinearStart]]
     """For a small cohort, by the rows solved on. The workers solve a large one from sums."""
+    shared_start: bytes | None
+    """For a trial: the inner rows' closed form and sketches, if its sweep has solved them."""
 
     validates: bool
     """Whether a run on the inner samples comes first, to choose among what follows."""
@@ -61,6 +63,7 @@ def plan_fit(
     cohort: Cohort,
     modules: Mapping[str, nn.Module] | None = None,
     in_trial: bool = False,
+    shared_start: bytes | None = None,
 ) -> Plan:
     """Decide every default of a fit, and solve a small cohort's closed form.
 
@@ -68,8 +71,7 @@ def plan_fit(
     """
     layout, model, train = cohort.layout, settings.model, settings.train
     architecture = Architecture.of(settings, layout.widths, cohort.shards.confound_owners)
-    names = [encoder.encoder for encoder in architecture.encoders.values()]
-    started = [can_start_at_closed_form(name) and model.start == "closed_form" for name in names]
+    started = started_views(settings)
     modules = custom_modules(architecture, modules or {}, settings.seed)
     # Building the model here also reports a faulty encoder before any work is done.
     n_default = len(PathModel(architecture, modules).default_encoders)
@@ -78,7 +80,7 @@ def plan_fit(
     open_blends = constants.BLENDS if can_blend else (1,)
     blends = open_blends if fixed_blend is None else (fixed_blend,)
 
-    all_blend = can_blend and n_default == len(names) and architecture.objective == "contrastive"
+    all_blend = can_blend and n_default == len(started) and architecture.objective == "contrastive"
     is_left_to_us = model.blend is None and train.epochs is None and train.patience is None
     is_small = layout.n_training < np.clip(max(layout.widths), *constants.SMALL_COHORT)
     refines = bool(all_blend and is_left_to_us and is_small)
@@ -110,6 +112,7 @@ def plan_fit(
         ClosedForm.of(settings),
         uses_closed_form=any(started),
         exact_starts={},
+        shared_start=shared_start,
         validates=bool(layout.validation) and (has_choice or in_trial),
         validation_batches=cohort.batches(layout.validation),
         may_stay_at_start=may_stay,
@@ -120,10 +123,18 @@ def plan_fit(
         patience=train.patience,
         in_trial=in_trial,
     )
+    if shared_start:
+        return plan
     if any(started) and is_solved_exactly(cohort):
         return _with_exact_starts(plan, cohort)
     plan.closed_form.require_rank(cohort.sample)
     return plan
+
+
+def started_views(settings: Settings) -> list[bool]:
+    """Mark the views whose encoders start at the closed form."""
+    names = (settings.encoder_of(view).encoder for view in settings.views)
+    return [can_start_at_closed_form(n) and settings.model.start == "closed_form" for n in names]
 
 
 def _usual_batch_size(n_training: int, refines: bool) -> int:

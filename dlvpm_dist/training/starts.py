@@ -1,5 +1,6 @@
 """The closed form: the encoders' start, the linear baseline, and sparse feature sets."""
 
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from dlvpm_dist.data.rows import Rows
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.maths.gram_ridge import gram_ridge
 from dlvpm_dist.maths.path_ridge import LinearStart, RankError, check_ranks, path_ridge
+from dlvpm_dist.maths.reducer import Reducer
 from dlvpm_dist.training.feed import Feed
 from dlvpm_dist.training.sketching import Sketches, sketch_views
 from dlvpm_dist.training.worker import Worker
@@ -80,6 +82,23 @@ class ClosedForm:
         """Solve on all training samples. Every worker calls this, and gets the same result."""
         feed = Feed(shards, worker.reducer, worker.device, 0, worker.loader)
         return self.solved_from(self.sketches(feed, shards.layout.training))
+
+    def solved_for_trials(self, cohort: Cohort, device: torch.device) -> bytes:
+        """Solve and sketch the inner samples, in a form that `received` puts on any device."""
+        layout = cohort.layout
+        self.require_rank(cohort.sample)
+        sketches = self.sketches(Feed(cohort.shards, Reducer(), device, 0), layout.inner)
+        if is_solved_exactly(cohort):
+            starts = self.solved_exactly(cohort.sample.before(layout.n_inner))
+        else:
+            starts = self.solved_from(sketches)
+        torch.save((starts, sketches), content := io.BytesIO())
+        return content.getvalue()
+
+    @staticmethod
+    def received(content: bytes, device: torch.device) -> tuple[list[LinearStart], Sketches]:
+        """Unpack what this job's own `solved_for_trials` sent. It never lies in a file."""
+        return torch.load(io.BytesIO(content), device, weights_only=False)
 
     def require_rank(self, rows: Rows) -> None:
         """Refuse more DLVs than a view has independent directions."""

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from dlvpm_dist.config.histology import Twins
+from dlvpm_dist.data.table_streams import TableStream, stream_here
 from dlvpm_dist.models.backbone import Backbone
 from dlvpm_dist.models.twins.network import TwinNetwork, output_width
-from dlvpm_dist.slides.reads import TableStream, stream_in_turn
 from dlvpm_dist.training.checkpoint import Checkpoint
 from dlvpm_dist.training.loop import Loop, Schedule
 from dlvpm_dist.training.twins_feed import TileFeed
@@ -23,15 +23,17 @@ class TwinsPlan:
     backbone: Backbone
     settings: Twins
     feed: TileFeed
-    stream: TableStream = stream_in_turn
+    stream: TableStream = stream_here
     phase: str = "twins"
     """Names the curves."""
+    half_precision: bool = False
 
     def network(self, worker: Worker) -> TwinNetwork:
         outputs = output_width(self.settings, self.feed.smallest_batch)
         network: Any = TwinNetwork(
             copy.deepcopy(self.backbone), self.settings, outputs, self.feed.seed, worker.reducer
         )
+        network.half_precision = self.half_precision
         return network.to(worker.device, memory_format=torch.channels_last)
 
 
@@ -55,8 +57,6 @@ def fit_twins(plan: TwinsPlan, worker: Worker, checkpoint: Checkpoint | None = N
     for result in loop.run(lambda epoch: islice(batches, feed.steps), epochs):
         speed = {"patients_per_second": len(feed.slides) / result.seconds}
         history.append({"phase": plan.phase, "epochs": epochs, **result._asdict(), **speed})
-        if checkpoint and worker.reducer.rank == 0:
-            checkpoint.save_if_due(loop.state, history)
-        worker.emit(history[-1])
+        worker.end_epoch(checkpoint, loop.state, history)
     kept = {k: v.cpu() for k, v in network.state_dict().items() if not k.startswith("projector.")}
     return TwinsFit(kept, history)

@@ -14,12 +14,13 @@ import numpy as np
 import torch
 
 from dlvpm_dist import streams
+from dlvpm_dist.data.table_streams import TableStream
 from dlvpm_dist.maths.reducer import Reducer
 from dlvpm_dist.models.twins.network import TilePairs
 from dlvpm_dist.slides.augment import augment_pairs, augment_pairs_on_device
 from dlvpm_dist.slides.images import decode_tiles
 from dlvpm_dist.slides.patients import Patients
-from dlvpm_dist.slides.reads import TableStream, picked_images
+from dlvpm_dist.slides.reads import picked_images
 
 _STEPS_IN_STREAM = 256
 

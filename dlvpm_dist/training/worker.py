@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import torch
 
 from dlvpm_dist.data.cohort import ShardLoader, read_in_turn
+from dlvpm_dist.maths.devices import choose_device, in_full_precision
 from dlvpm_dist.maths.reducer import Reducer
+from dlvpm_dist.training.checkpoint import Checkpoint, State
 
 Record = dict[str, Any]
 """One epoch's measurements, as plain JSON values."""
@@ -18,6 +20,25 @@ class Worker(NamedTuple):
     loader: ShardLoader = read_in_turn
     emit: Callable[[Record], None] = lambda record: None
     """Takes a record to the caller's process. It does nothing on all but the first worker."""
+    report: Callable[[str | None, Record], None] = lambda saved, record: None
+    """Tells Ray Train of an epoch's checkpoint, if one was saved. Every worker calls it."""
+
+    def end_epoch(self, checkpoint: Checkpoint | None, state: State, history: list[Record]) -> None:
+        """Save a checkpoint if one is due, and pass on the last record."""
+        if checkpoint:
+            is_saved = self.reducer.rank == 0 and checkpoint.save_if_due(state, history)
+            self.report(checkpoint.location if is_saved else None, history[-1])
+        self.emit(history[-1])
+
+
+def alone_on(device: str) -> "Trainer":
+    """Make a `Trainer` that works in this process."""
+
+    def train(function: Callable[[Worker], Any], on_record: Callable[[Record], None]) -> Any:
+        with in_full_precision():
+            return function(Worker(choose_device(device), emit=on_record))
+
+    return train
 
 
 def once_each(on_record: Callable[[Record], None]) -> Callable[[Record], None]:

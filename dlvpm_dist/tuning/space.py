@@ -1,35 +1,14 @@
-"""The trials of a sweep, and the job that each one stands for."""
+"""The job that a trial stands for."""
 
-import math
 from collections.abc import Mapping
-from itertools import product
 from typing import Any, TypeVar
 
-import numpy as np
-
-from dlvpm_dist import streams
 from dlvpm_dist.config.job import BaseJob
 from dlvpm_dist.config.loading import validated
-from dlvpm_dist.config.tune import Range, Tune
 from dlvpm_dist.errors import UserError, suggestion
 
 J = TypeVar("J", bound=BaseJob)
 TRIALS = "tuning/trials.json"
-
-
-def trial_settings(tune: Tune, seed: int) -> dict[str, dict[str, Any]]:
-    """By trial name, the keys that it sets."""
-    if tune.search == "grid":
-        lists = [values for values in tune.space.values() if isinstance(values, list)]
-        points = list(product(*lists))
-    else:
-        random = np.random.default_rng([seed, streams.TRIALS])
-        points = [tuple(_draw(v, random) for v in tune.space.values()) for _ in range(tune.trials)]
-    digits = max(2, len(str(len(points))))
-    return {
-        f"trial {number:0{digits}d}": dict(zip(tune.space, point, strict=True))
-        for number, point in enumerate(points, 1)
-    }
 
 
 def best_settings(results: Mapping[str, Any]) -> dict[str, Any]:
@@ -54,15 +33,3 @@ def job_with(job: J, settings: Mapping[str, Any]) -> J:
     return job.model_copy(
         update={key: getattr(checked, key) for key in ("views", "model", "train")}
     )
-
-
-def _draw(values: list[Any] | Range, random: np.random.Generator) -> Any:
-    if isinstance(values, list):
-        return values[random.integers(len(values))]
-    whole = isinstance(values.min, int) and isinstance(values.max, int)
-    low, high = values.min, values.max + whole
-    if values.log:
-        drawn = math.exp(random.uniform(math.log(low), math.log(high)))
-    else:
-        drawn = random.uniform(low, high)
-    return min(math.floor(drawn), values.max) if whole else float(f"{drawn:.4g}")

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -99,12 +100,29 @@ def test_a_sweep_is_a_parent_run_with_a_child_for_each_trial_and_the_refit(lapto
         if run.data.tags.get("mlflow.parentRunId") == parent.info.run_id
     }
     refit = children.pop("refit of the best trial")
-    scores = {name: trial.metrics["validation/score"] for name, trial in children.items()}
+    scores = {name: trial.metrics["validation/bits"] for name, trial in children.items()}
     (best,) = (name for name in children if name.startswith("BEST"))
     assert len(children) == 12 and scores[best] == max(scores.values())
     assert refit.params == children[best].params
     assert not any(key.startswith("test") for trial in children.values() for key in trial.metrics)
     assert parent.data.metrics["test/score"] == refit.metrics["test/score"]
+
+
+IN_A_NOTEBOOK = """
+import ray
+from dlvpm_dist import DLVPM
+from dlvpm_dist.examples.simulation import Simulation
+ray.init()
+views = Simulation(120, 20).tables()
+there, here = (DLVPM(2, epochs=2, blend=0.5, workers=n).fit(views).transform(views) for n in (2, 0))
+assert (there["rna"] - here["rna"]).abs().max(axis=None) < 1e-3
+"""
+
+
+def test_the_estimator_trains_on_the_cluster_that_its_caller_joined(services):
+    command = [sys.executable, "-c", IN_A_NOTEBOOK]
+    done = subprocess.run(command, env=services, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
 
 
 def test_results_are_not_written_where_ray_would_delete_them(laptop, services):

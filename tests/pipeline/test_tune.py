@@ -3,11 +3,14 @@ import json
 import pandas as pd
 import pytest
 
+from dlvpm_dist.config.tune import Tune
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.examples.simulation import Simulation
 from dlvpm_dist.pipeline import tune as stage
 from dlvpm_dist.pipeline.job import load_job
 from dlvpm_dist.pipeline.run import run_job
+from dlvpm_dist.tuning.ledger import Ledger
+from dlvpm_dist.tuning.search import search_of
 
 GRID = "tune={batch_size: [3, 40], learning_rate: [0.01, 1.0e+30, 0.00001]}"
 
@@ -76,10 +79,48 @@ def test_test_patients_have_no_say_in_a_sweep(cohort, tmp_path):
     assert column(sweep(cohort, tmp_path / "b", GRID), "score") == column(before, "score")
 
 
-def test_halving_stops_a_poor_trial_and_keeps_the_winner(cohort, tmp_path):
-    results = sweep(cohort, tmp_path / "run", GRID, "tune.asha=true")
-    assert results["best"] == "trial 04"
-    assert (results["trials"][5]["status"], results["trials"][5]["epochs"]) == ("stopped early", 1)
+RATES = "tune={learning_rate: [1.0e-7, 1.0e-6, 1.0e-5, 0.0001, 0.003, 0.01], asha: true}"
+
+
+def test_halving_stops_poor_trials_and_keeps_the_winner(cohort, tmp_path):
+    full = sweep(cohort, tmp_path / "full", RATES, "tune.asha=false")
+    halved = sweep(cohort, tmp_path / "halved", RATES)
+    assert halved["best"] == full["best"] and "stopped early" in column(halved, "status")
+
+
+def test_on_ray_halving_gives_the_same_verdicts_and_tune_sees_the_real_space(
+    cohort, tmp_path, ray_cluster
+):
+    from ray.tune import ExperimentAnalysis, ResultGrid
+
+    here = sweep(cohort, tmp_path / "here", RATES)
+    there = sweep(cohort, tmp_path / "there", RATES, "workers=1")
+    assert (there["best"], column(there, "status")) == (here["best"], column(here, "status"))
+    grid = ResultGrid(ExperimentAnalysis(str(next((tmp_path / "there/tuning/ray").iterdir()))))
+    best = grid.get_best_result("bits", "max")
+    (ours,) = (trial for trial in there["trials"] if trial["name"] == there["best"])
+    assert best.config == ours["settings"] and best.metrics["bits"] == ours["bits"]
+
+
+def test_optuna_is_seeded_and_moves_towards_good_settings(cohort, tmp_path):
+    space = "tune={search: optuna, trials: 14, learning_rate: {min: 1.0e-9, max: 0.01, log: true}}"
+    first, again = (sweep(cohort, tmp_path / name, space, "train.epochs=4") for name in "ab")
+    assert column(first, "settings") == column(again, "settings")
+    rates = pd.Series([settings["train.learning_rate"] for settings in column(first, "settings")])
+    assert rates[7:].median() > 10 * (1e-9 * 0.01) ** 0.5
+
+
+def test_a_trial_that_its_neighbours_crowd_out_of_a_gpu_runs_again(tmp_path):
+    search = search_of(Tune(learning_rate=[0.1, 0.2]), 0)
+    ledger = Ledger(str(tmp_path), search, False, lambda *_: None, lambda _: None)
+    failure = {"phase": "outcome", "error": "CUDA", "out_of_memory": True, "trial_seconds": 1}
+    ledger.make_room(shares_gpus=True)
+    ledger.note((trial := ledger.next_trial())[0], failure)
+    assert ledger.must_pause and not ledger.ended and ledger.next_trial() is None
+    ledger.make_room(shares_gpus=False)
+    assert ledger.next_trial() == trial
+    ledger.note(trial[0], failure)
+    assert ledger.ended[trial[0]]["status"] == "failed"
 
 
 def test_a_random_search_is_seeded_and_reaches_a_views_own_keys(cohort, tmp_path):
@@ -97,11 +138,11 @@ def test_a_random_search_is_seeded_and_reaches_a_views_own_keys(cohort, tmp_path
 def test_an_interrupted_sweep_repeats_no_finished_trial(cohort, tmp_path, monkeypatch):
     whole, started, run_trial = sweep(cohort, tmp_path / "whole", GRID), [], stage.run_trial
 
-    def interrupt_the_fifth(sweep, trial, *rest):
-        started.append(trial.name[-1])
+    def interrupt_the_fifth(sweep, name, *rest):
+        started.append(name[-1])
         if len(started) == 5:
             raise KeyboardInterrupt
-        run_trial(sweep, trial, *rest)
+        run_trial(sweep, name, *rest)
 
     monkeypatch.setattr(stage, "run_trial", interrupt_the_fifth)
     with pytest.raises(KeyboardInterrupt):

@@ -7,7 +7,7 @@ from PIL import Image
 
 from dlvpm_dist.slides import heatmaps
 from dlvpm_dist.slides.images import decode_tiles
-from dlvpm_dist.slides.shards import read_tiles, sample_tiles
+from dlvpm_dist.slides.shards import read_tiles, sample_of
 from dlvpm_dist.slides.simulate import Region, simulate_slide
 
 
@@ -37,7 +37,7 @@ def test_planted_regions_light_up_in_the_far_corner_as_at_the_origin(tmp_path, t
 
 def test_all_outputs_for_a_sample_of_tiles(slide_file, tile, tmp_path, monkeypatch):
     record = tile(slide_file, sample=r"$\broken$")
-    tiles = sample_tiles([record], 20, 9, seed=0)
+    tiles = read_tiles([record], 20, sample_of([record], 20, 9, seed=0)[1])
     table, figures = nuclei_scores(tiles), []
     save = heatmaps._save
     monkeypatch.setattr(heatmaps, "_save", lambda f, to: (figures.append(f), save(f, to)))

@@ -14,7 +14,7 @@ from dlvpm_dist.errors import UserError
 from dlvpm_dist.slides import levels, shards
 from dlvpm_dist.slides.images import decode_tiles
 from dlvpm_dist.slides.pyramid import write_pyramid
-from dlvpm_dist.slides.shards import SlideRecord, read_tiles, sample_tiles
+from dlvpm_dist.slides.shards import SlideRecord, read_tiles, sample_of
 from dlvpm_dist.slides.simulate import simulate_slide
 from dlvpm_dist.slides.sources import SlideSource
 from dlvpm_dist.slides.tiling import check_slides, finished_record, tile_slide
@@ -183,3 +183,8 @@ def test_real_slides_without_resolution(reference_data, tile):
             tile(path)
     assert tile(speck, 0.5).status == "blank"
     assert 40 < tile(tumour, 0.5, magnifications=[10]).n_tiles(10) < 55  # of 63 squares
+
+
+def sample_tiles(records, magnification, count, seed):
+    slides, rows = sample_of(records, magnification, count, seed)
+    return read_tiles(slides, magnification, rows)

@@ -1,4 +1,5 @@
 import json
+import zipfile
 
 import pandas as pd
 import pytest
@@ -44,6 +45,13 @@ def test_the_embedded_store_has_curves_figures_and_a_model_but_no_patient(tmp_pa
         pd.read_parquet(tmp_path / "run/scores.parquet").query("view == 'rna'").set_index("sample")
     )
     assert (scores - own[list(scores)]).abs().max(axis=None) < 1e-4
+    assert "mirna:dlv3" in served.metadata.signature.outputs.input_names()
+    datasets = {one.dataset.name for one in logged.inputs.dataset_inputs}
+    assert datasets == {"rna", "methylation", "mirna"}
+    model = next((tmp_path / "run/mlflow").rglob("MLmodel")).parent
+    needed = (model / "requirements.txt").read_text().split()
+    (wheel,) = (name for name in needed if "dlvpm" in name)
+    assert "dlvpm_dist/report/__init__.py" in zipfile.ZipFile(model / wheel).namelist()
 
 
 def test_a_moved_run_keeps_its_artifacts_and_writes_to_its_new_place(tmp_path):
@@ -73,6 +81,43 @@ def test_a_dead_server_does_not_fail_the_run_or_show_its_password(tmp_path, monk
     assert len(json.loads((tmp_path / "run/history.json").read_text())) == 5
     printed = "".join(capfd.readouterr())
     assert "MLflow logging failed" in printed and "hunter2" not in printed
+
+
+def only_run(store):
+    import mlflow
+
+    client = mlflow.MlflowClient(store)
+    (logged,) = client.search_runs([client.get_experiment_by_name("dlvpm").experiment_id])
+    return logged, {file.path for file in client.list_artifacts(logged.info.run_id)}
+
+
+def test_metrics_outlive_an_unwritable_artifact_store_and_a_rerun_sends_the_files(tmp_path, capfd):
+    import mlflow
+
+    (tmp_path / "run").mkdir()
+    (blocked := tmp_path / "artifacts").touch()
+    store = embedded_store(str(tmp_path / "run"))
+    mlflow.MlflowClient(store).create_experiment("dlvpm", str(blocked))
+    metrics = run(tmp_path)
+    warned = "".join(capfd.readouterr())
+    assert "artifact store would not take" in warned and "does not answer" not in warned
+    logged, files = only_run(store)
+    assert logged.info.status == "FINISHED" and not files
+    assert logged.data.metrics["test/bits"] == pytest.approx(metrics["test"]["bits"])
+    blocked.unlink()
+    command("run", tmp_path / "cohort/job.yaml", "--out", tmp_path / "run", "--set=train.epochs=4")
+    assert {"job.yaml", "model", "figures"} <= only_run(store)[1]
+    assert not any((tmp_path / "run/.dlvpm/mlflow").iterdir())
+
+
+def test_a_rerun_logs_the_run_that_an_outage_kept_back(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")
+    metrics = run(tmp_path)
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    command("run", tmp_path / "cohort/job.yaml", "--out", tmp_path / "run", "--set=train.epochs=4")
+    logged, files = only_run(embedded_store(str(tmp_path / "run")))
+    assert logged.info.status == "FINISHED" and "model" in files
+    assert logged.data.metrics["test/bits"] == pytest.approx(metrics["test"]["bits"])
 
 
 def test_parameters_lose_their_credentials():

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from dlvpm_dist.config.histology import TWINS_OBJECTIVES
+from dlvpm_dist.data.table_streams import stream_here
 from dlvpm_dist.maths.reducer import Reducer
-from dlvpm_dist.slides.reads import stream_in_turn
 from dlvpm_dist.training.checkpoint import Checkpoint
 from dlvpm_dist.training.twins import fit_twins
 from dlvpm_dist.training.twins_feed import TileFeed
@@ -24,7 +24,7 @@ def test_an_epoch_takes_one_fresh_tile_from_each_patient(patients):
     epochs = []
 
     def watch(reads):
-        tables = list(stream_in_turn(reads))
+        tables = list(stream_here(reads))
         epochs.append({image for table in tables for image in table["image"].to_pylist()})
         return iter(tables)
 

@@ -65,9 +65,13 @@ class Comparator(Objective):
         """[views, rows, dlvs]. The rows of an absent view mean nothing."""
         return torch.stack([encode(x) for encode, x in zip(self.encoders, views, strict=True)])
 
-    def linked(self, outputs: Tensor, present: Tensor) -> Iterator[tuple[Tensor, Tensor, float]]:
-        """For each edge, both views' outputs for the samples that have both, and its share."""
-        for a, b in zip(*np.nonzero(np.triu(self.paths)), strict=True):
-            both = present[:, a] & present[:, b]
-            share = 2 * self.paths[a, b] / self.paths.sum() * both.sum().item() / len(both)
-            yield outputs[a, both], outputs[b, both], float(share)
+    def linked(
+        self, outputs: Tensor, present: Tensor
+    ) -> Iterator[tuple[Tensor, Tensor, Tensor, float]]:
+        """For each edge, both views' outputs, which samples have both, and the edge's share.
+
+        Samples are marked and not picked out, since picking would wait for a GPU.
+        """
+        for a, b in np.argwhere(np.triu(self.paths)).tolist():
+            share = float(2 * self.paths[a, b] / self.paths.sum())
+            yield outputs[a], outputs[b], present[:, a] & present[:, b], share

@@ -14,8 +14,8 @@ class Contrastive(Comparator):
         # With a constant coordinate, the cosine can use all of the few that are learned.
         unit = functional.normalize(functional.pad(outputs, (0, 1), value=1), dim=2)
         total = outputs.new_zeros(())
-        for a, b, share in self.linked(unit, present):
-            logits = a @ b.T / TEMPERATURE
+        for a, b, both, share in self.linked(unit, present):
+            logits = (a @ b.T / TEMPERATURE).masked_fill(~(both[:, None] & both), -1e4)
             either_way = torch.stack([logits, logits.T]).log_softmax(2)
-            total = total - share * either_way.diagonal(dim1=1, dim2=2).sum() / max(2 * len(a), 1)
+            total = total - share * (either_way.diagonal(dim1=1, dim2=2) * both).mean()
         return total

@@ -48,6 +48,12 @@ class TwinsEncoder(Encoder):
         edges = torch.linspace(0, n_features, blocks + 1).round().long()
         self.register_buffer("sizes", edges.diff())
         self.register_buffer("centre", torch.zeros(blocks * representation))
+        self._keep_sizes()
+        self.register_load_state_dict_post_hook(TwinsEncoder._keep_sizes)
+
+    def _keep_sizes(self, *_: object) -> None:
+        """Copy the blocks' sizes to the host, so that no step waits to read them from a GPU."""
+        self.host_sizes: list[int] = [] if self.sizes.is_meta else self.sizes.tolist()
 
     @torch.no_grad()
     def adopt(self, pretrained: Mapping[str, np.ndarray]) -> None:
@@ -56,12 +62,13 @@ class TwinsEncoder(Encoder):
         spread = (weight.square().sum(1).mean() / len(sizes)).sqrt()
         self.twins.start_at(weight.T / spread)
         self.sizes.zero_()[: len(sizes)] = sizes
+        self._keep_sizes()
         for own, of_twins in zip(self.bias, bias, strict=False):
             own.copy_(of_twins / spread)
         self.centre.copy_(torch.cat([*self.bias]).relu())
 
     def representations(self, features: Tensor) -> Tensor:
-        sizes = self.sizes.tolist()
+        sizes = self.host_sizes
         parts = zip(features.split(sizes, 1), self.twins.weight.split(sizes, 1), strict=True)
         linear = torch.stack([part @ weight.T for part, weight in parts], dim=1) * self.twins.scale
         return (linear + torch.stack([*self.bias])).relu().flatten(1)

@@ -43,6 +43,7 @@ def output_width(settings: Twins, smallest_batch: int) -> int:
 
 class TwinNetwork(Objective):
     may_skip_parameters = True  # A worker with no tiles leaves the backbone out.
+    half_precision = False
 
     def __init__(
         self, backbone: Backbone, settings: Twins, outputs: int, seed: int, reducer: Reducer
@@ -77,7 +78,7 @@ class TwinNetwork(Objective):
             return self.representation.weight.new_zeros(0, self.backbone.n_features)
         height, width = self.backbone.input_size or images.shape[1:3]
         at_once = max(1, _IMAGES_AT_ONCE[images.device.type] * 224**2 // (height * width))
-        half = images.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
+        half = self.half_precision and images.is_cuda and torch.cuda.is_bf16_supported(False)
         with torch.autocast(images.device.type, torch.bfloat16, enabled=half):
             *earlier, last = images.split(at_once)
             parts = [checkpoint(self.backbone, part, use_reentrant=False) for part in earlier]

@@ -26,9 +26,7 @@ from dlvpm_dist.runs.keys import Keys
 from dlvpm_dist.slides.embedders import Embedders, Network
 from dlvpm_dist.slides.embedding import MEANS, CohortEmbedding, average_ready_features, read_means
 from dlvpm_dist.slides.patients import Patients, describe_tiling, list_slides, with_tiles
-from dlvpm_dist.slides.reads import TableStream
 from dlvpm_dist.training.checkpoint import tensors_to_bytes
-from dlvpm_dist.training.worker import Worker
 
 
 def embed(
@@ -67,7 +65,7 @@ def embed_new_cohort(
         if kind == "features":
             average_ready_features(list_slides(kind, location), out, compute.map)
         else:
-            _embed_on(compute, embedders, with_tiles(records), {}, out)
+            _embed_on(compute, embedders, with_tiles(records), out)
 
     if kind != "features":
         settings, seed = embedders.settings, embedders.seed
@@ -125,7 +123,13 @@ def _embed_tiles(
         embedders = Embedders(
             folder=own, source=kind, settings=settings, seed=job.seed, networks=networks
         )
-        _embed_on(compute, embedders, patients, training, out)
+        # One choice of precision holds after an interruption, and for every later cohort.
+        if not formats.has_manifest(own, "embedder"):
+            if view.half_precision and compute.device == "cuda":
+                judge = embedders.with_precision_for
+                embedders = compute.submit(judge, training, "cuda", on_device=True)()
+            embedders.save()
+        _embed_on(compute, Embedders.load(own), patients, out)
         tiles = f"up to {view.tiles_per_patient}" if view.tiles_per_patient else "all"
         network = f"after Twins ({view.twins.objective})" if view.twins else "as pretrained"
         notes = describe_tiling(slides[name], view.magnifications)
@@ -138,27 +142,8 @@ def _embed_tiles(
     folder.ensure(f"embed/{name}", key, build, list(twins.values()))
 
 
-def _embed_on(
-    compute: Compute, embedders: Embedders, patients: Patients, training: Patients, out: str
-) -> None:
-    work = partial(_embed_share, embedders, patients, training, out, compute.tile_stream)
-    compute.train(work, lambda record: now_doing(record["news"]))
-    CohortEmbedding(embedders, patients, out).join_means()
-
-
-def _embed_share(
-    embedders: Embedders,
-    patients: Patients,
-    training: Patients,
-    out: str,
-    stream: TableStream,
-    worker: Worker,
-) -> None:
-    reducer, device = worker.reducer, str(worker.device)
-    # Only a worker knows its device. One choice then holds for all, and for every later cohort.
-    if reducer.rank == 0 and not formats.has_manifest(embedders.folder, "embedder"):
-        embedders.with_precision_for(training, device).save()
-    reducer.gather(None)
-    work = CohortEmbedding(embedders.load(embedders.folder), patients, out)
-    for magnification, done in work.embed_share(reducer.rank, reducer.world_size, device, stream):
-        worker.emit({"news": f"Embedding at x{magnification}: {done:.0%}"})
+def _embed_on(compute: Compute, embedders: Embedders, patients: Patients, out: str) -> None:
+    work = CohortEmbedding(embedders, patients, out)
+    for magnification, done in work.embed(compute.infer, compute.workers):
+        now_doing(f"Embedding the tiles, now at x{magnification}: {done:.0%}")
+    work.join_means()

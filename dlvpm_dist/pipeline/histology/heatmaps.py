@@ -1,7 +1,6 @@
 """The heatmaps stage: every tile of some patients' slides, scored by the trained model."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from dlvpm_dist.compute import Compute
 from dlvpm_dist.console.messages import now_doing, say
 from dlvpm_dist.errors import UserError, some
 from dlvpm_dist.inference.bundle import Bundle
-from dlvpm_dist.inference.tile_scores import PatientSlide, TileScorer, map_slides
+from dlvpm_dist.inference.tile_scores import PatientSlide, TileScorer, scored_slides
 from dlvpm_dist.pipeline.histology.tile import Slides
 from dlvpm_dist.pipeline.prepare import Embedded
 from dlvpm_dist.readers.ids.identifiers import respell
@@ -52,9 +51,10 @@ def heatmaps(
                 for slide in every
                 if slide.sample == listed[patient]
             ]
-            scorer = TileScorer(bundle, name, draft.location("heatmaps"), compute.tile_stream)
-            work = partial(map_slides, scorer, own)
-            index += compute.train(work, lambda record: now_doing(record["news"]))
+            scorer = TileScorer(bundle, name, draft.location("heatmaps"))
+            now_doing("Drawing heat maps")
+            drawings = compute.map(list(scored_slides(scorer, own, compute.infer)))
+            index += [picture for pictures in drawings for picture in pictures]
         storage.write_json(draft.location("heatmaps", "index.json"), index)
 
     run.folder.ensure("heatmaps", job.heatmaps, build, ["scores.parquet"])

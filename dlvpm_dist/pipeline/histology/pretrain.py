@@ -55,7 +55,8 @@ def pretrained_backbone(view: HistologyView) -> Backbone:
 def start_key(job: BaseJob, keys: Keys, name: str, patients: Patients) -> tuple:
     """Name the pretrained backbone and these patients' tiles. Other views have no part in it."""
     tiles = {patient: [slide.made_from for slide in slides] for patient, slides in patients.items()}
-    return [keys.views[name][key] for key in ("backbone", "weights", "input_size")], tiles, job.seed
+    network = ("backbone", "weights", "input_size", "half_precision")
+    return [keys.views[name][key] for key in network], tiles, job.seed
 
 
 def _pretrain(
@@ -71,7 +72,9 @@ def _pretrain(
     assert view.twins
     feed = TileFeed(patients, magnification, view.twins.batch_size, job.seed)
     outputs = output_width(view.twins, feed.smallest_batch)
-    plan = TwinsPlan(pretrained_backbone(view), view.twins, feed, compute.tile_stream, phase)
+    plan = TwinsPlan(
+        pretrained_backbone(view), view.twins, feed, compute.tile_stream, phase, view.half_precision
+    )
     checkpoint = Checkpoint(draft.scratch("checkpoint"), job.train.checkpoint_seconds)
 
     def on_record(record: Record) -> None:

@@ -67,7 +67,7 @@ def settle_orientations(
             return None
         wanted, draft = known_features[name], drafts[name]
         found = {axis: (match_features(wanted, _labels(draft, axis)) >= 0).sum() for axis in _AXES}
-        return _clear_winner({axis: found[_OTHER[axis]] for axis in _AXES})
+        return _clear_winner({axis: int(found[_OTHER[axis]]) for axis in _AXES})
 
     def by_known_ids(name: str) -> Axis | None:
         settled = [keys(other, d.samples_in) for other, d in drafts.items() if d.samples_in]
