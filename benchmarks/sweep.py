@@ -2,8 +2,9 @@
 
 python benchmarks/sweep.py [grid] [halving]
 
-In the grid, both use the paper's attention encoders and penalties. Our time is the whole command, with Ray's
-start, MLflow and the refit. The peer's is its trials alone, timed over a few epochs and scaled.
+In the grid, both use the paper's attention encoders and penalties. Our time is the whole command,
+with Ray's start, MLflow and the refit. The peer's is its trials alone, timed over a
+few epochs and scaled.
 """
 
 import json

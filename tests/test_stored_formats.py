@@ -27,7 +27,7 @@ def test_a_stored_model_gives_its_stored_scores(stored):
 
 
 def test_a_stored_run_can_be_analysed(stored):
-    assert analyze.loci(stored / "run", permutations=99)["p_adjusted"].min() <= 0.05
+    assert analyze.loci(stored / "run", permutations=99, dlvs="all")["p_adjusted"].min() <= 0.05
 
 
 def test_a_run_of_an_earlier_release_is_neither_reused_nor_replaced_unasked(tmp_path):

@@ -1,8 +1,6 @@
 """Finding a job's mistakes before any time is spent on its model."""
 
-from dlvpm_dist import storage
 from dlvpm_dist.analysis.finished_run import FinishedRun
-from dlvpm_dist.config.loading import dump_job
 from dlvpm_dist.data.cohort import Cohort
 from dlvpm_dist.errors import UserError, import_extra, naming, some
 from dlvpm_dist.pipeline.analyze import check_analysis
@@ -23,12 +21,8 @@ def check_folder(
         raise UserError(f"{folder.path} holds an applied model's scores. Choose another --out.")
     is_same = folder.was_made_with("train", keys.model, MODEL_READS)
     if "train" in folder.stages and not (is_same or overwrite):
-        stored = storage.join(folder.path, "job.yaml")
-        cause = "of another job or other data"
-        if storage.exists(stored) and storage.read_bytes(stored) == dump_job(job).encode():
-            cause = "of this job, but with other data or encoders, or by another release"
         raise UserError(
-            f"{folder.path} holds a finished run {cause}. "
+            f"{folder.path} holds a finished run of another job, other data or another release. "
             "Choose another --out, or add --overwrite to replace it."
         )
     if job.tune and job.tune.search == "optuna":

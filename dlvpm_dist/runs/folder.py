@@ -175,7 +175,8 @@ class RunFolder:
                 raise UserError(f"{location} is an input, and would be replaced. {_REMEDY}")
         for entry, is_folder in storage.list_folder(self.path).items():
             found = [entry]
-            if needed := any(names.needs_folder(kind, entry) for kind in kinds):
+            needed = any(names.needs_folder(kind, entry) for kind in kinds)
+            if needed and is_folder:
                 found = [f"{entry}/{f}" for f in storage.list_files(storage.join(self.path, entry))]
             clashes = (f for f in found if any(names.is_written_by(kind, f) for kind in kinds))
             self._refuse_foreign(

@@ -75,12 +75,12 @@ def test_simulate_replaces_its_own_files_but_not_an_edited_job(here):
         "report.color_by=subtyp",
         "cross_validation.folds=50",
         "model.n_dlvs=25",
-        "train.learning_rate=1e30",
+        "train.learning_rate=1e30; model.encoder=mlp",
     ],
 )
 def test_a_job_that_fails_under_overwrite_leaves_the_run_as_it_was(here, mistake):
     before = contents(here / "run")
-    command(*RUN, "--overwrite", *settings("seed=1", mistake), status=2)
+    command(*RUN, "--overwrite", *settings("seed=1", *mistake.split("; ")), status=2)
     assert contents(here / "run") == before
 
 

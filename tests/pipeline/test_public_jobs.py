@@ -162,7 +162,10 @@ def test_changing_test_patients_changes_no_weight(acc, reference_data, tmp_path)
 
     def changed(name, table):
         if not name.startswith(("clinical", "sample_map")):
-            table.loc[:, table.columns.str[:12].isin(held_out)] = "12345"
+            # Not all alike, since identical samples would be kept on one side of a new split.
+            theirs = table.columns.str[:12].isin(held_out)
+            values = np.random.default_rng(0).integers(99, 12345, (len(table), theirs.sum()))
+            table.loc[:, theirs] = values.astype(str)
         return table
 
     data = rewritten(reference_data / "tcga_acc_mini", tmp_path / "data", changed)

@@ -76,6 +76,7 @@ def test_the_use_of_machines_throws_no_trial_away(here):
 
 def test_what_the_job_no_longer_asks_for_leaves_the_folder_and_the_report(here):
     command(*RUN, *settings("compare=[linear]", "cross_validation.folds=2"))
+    command(*RUN, "--set", "compare=[linear]")
     command("survival", "run", "--time", "time", "--event", "event")
     command(*RUN, "--set", "analyses.loci=false")
     page = (here / "run/report.html").read_text()

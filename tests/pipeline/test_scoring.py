@@ -95,13 +95,17 @@ def test_an_unlisted_gene_is_unmutated_but_a_panel_is_refused(model, cohort):
         calls(model, "rna", snv)
 
 
-def test_a_panel_is_suspected_where_most_genes_are_called_but_not_the_heaviest(model, cohort):
-    snv = cohort["snv"][300:]
-    lightest = snv.iloc[:, np.argsort(feature_weights(model.bundle_, "snv"))[:55]]
+def test_a_panel_is_suspected_where_most_genes_are_called_but_not_the_heaviest(cohort):
+    random, driver = np.random.default_rng(0), cohort["other"].to_numpy()[:, :1] > 0
+    chances = np.where(np.arange(80) < 8, 0.6 * driver, 0.1)
+    snv = cohort["snv"] * 0 + (random.random((500, 80)) < chances)
+    model = DLVPM(1, epochs=0).fit({"snv": snv[:300], "other": cohort["other"][:300]})
+    lightest = snv.iloc[300:, np.argsort(feature_weights(model.bundle_, "snv"))[:74]]
     held = Matrix.held(list(lightest.index), list(lightest), lightest.to_numpy())
     matrix = Matrix(held.features, held.pieces, absent_is_zero=True)
-    (caution,) = score_view(model.bundle_, "snv", matrix, None, Scoring()).cautions
-    assert "55 of the model's genes are mutated" in caution and "targeted panel" in caution
+    scored = score_view(model.bundle_, "snv", matrix, None, Scoring(min_coverage=0.01))
+    (caution,) = scored.cautions
+    assert "74 of the model's genes are mutated" in caution and "targeted panel" in caution
 
 
 @pytest.mark.parametrize("preprocess", ["rank_normal", "standardize", "none"])

@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 from scipy import sparse
 from scipy.io import mmwrite
 
@@ -76,8 +77,8 @@ def test_a_10x_folder_that_lacks_a_part_is_refused(tmp_path, read):
 def test_zarr_reads_as_h5ad_does(layout, version, frame, tmp_path, assert_same):
     obs = pd.DataFrame({"site": pd.Categorical(["a", "b"] * 4)}, frame.index)
     data = anndata.AnnData(layout(frame.to_numpy()), obs, pd.DataFrame(index=frame.columns))
-    with anndata.settings.override(zarr_write_format=version):
-        data.write_zarr(path := tmp_path / "cells.zarr")
+    store = zarr.open_group(path := tmp_path / "cells.zarr", mode="w", zarr_format=version)
+    anndata.io.write_elem(store, "/", data)
     raw = read_cohort({"x": path}, TableInput(path=str(path)))
     assert_same(raw.views["x"].to_frame(), frame)
     assert raw.clinical["site"].tolist() == ["a", "b"] * 4

@@ -33,7 +33,7 @@ SAVED = {
     "no last newline": lambda f: f.to_csv().strip(),
     "title": lambda f: 'Export,,,,,\n\n# 5" slides\n' + f.to_csv() + ",,,,,\n\n",
     "commented header": lambda f: "#" + f.to_csv(sep="\t"),
-    "trailing separator": lambda f: f.to_csv(lineterminator=",\n"),
+    "trailing separator": lambda f: f.to_csv().replace("\n", ",\n"),
     "total": lambda f: f.to_csv() + "Total,1,2,3,4,5\n",
     "minus sign": lambda f: f.to_csv().replace(",-", ",\u2212"),
     "R's short header": lambda f: f.to_csv(sep="\t", index_label=False),
