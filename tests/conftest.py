@@ -9,6 +9,8 @@ from dlvpm_dist.tracking.tracker import OFFLINE
 from tests.commands import command
 
 os.environ.update(OFFLINE)
+# Ray's workers would otherwise yield to the tests that run beside them.
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
     os.environ.pop(name, None)
 

@@ -18,7 +18,7 @@ PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 def environment(**variables):
     """One thread each, and nothing inherited from the tests' own embedded Ray."""
     kept = {k: v for k, v in os.environ.items() if not k.startswith(("RAY_", "DLVPM_EMBEDDED"))}
-    return kept | {"PATH": PATH, "OMP_NUM_THREADS": "1"} | variables
+    return kept | {"PATH": PATH, "OMP_NUM_THREADS": "1", "RAY_worker_niceness": "0"} | variables
 
 
 def dlvpm(*arguments, **options):

@@ -16,7 +16,8 @@ from dlvpm_dist.data.pieces import Runner
 
 _MOST_COLUMNS_HASHED = 2048
 # Rows with less to them, such as one mutation, are often the same by chance.
-_FEWEST_NONZERO, _FEWEST_FRACTIONS = 20, 3
+_FEWEST_UNUSUAL, _FEWEST_FRACTIONS = 20, 3
+_ROWS_SEEN, _MOST_LEVELS = 200, 10
 # More identical rows than this are a placeholder for an absent view.
 _MOST_ALIKE = 10
 _FEWEST_PATIENTS = 10
@@ -82,9 +83,18 @@ def _row_hashes(read: Callable[[], Block]) -> np.ndarray:
     block = read()
     if isinstance(block, np.ndarray):
         block = np.nan_to_num(block[:, :: block.shape[1] // _MOST_COLUMNS_HASHED + 1]) + 0
-    values = block if isinstance(block, np.ndarray) else block.data
-    cells = values.view(np.uint32).astype(np.uint64), values != 0, values != np.rint(values)
-    bits, nonzero, fractions = (c if values is block else with_values(block, c) for c in cells)
+        # Once standardised, a gene that is not mutated is neither 0 nor a whole number.
+        first = np.sort(block[:_ROWS_SEEN], axis=0)
+        n_levels = 1 + (np.diff(first, axis=0) != 0).sum(0)
+        is_continuous = n_levels > min(_MOST_LEVELS, len(first) // 2)
+        is_unusual = block != np.where(is_continuous, 0, first[len(first) // 2])
+        values, cells = block, (is_unusual, (block != np.rint(block)) & is_continuous)
+    else:
+        values, cells = block.data, (block.data != 0, block.data != np.rint(block.data))
+    bits, unusual, fractions = (
+        c if values is block else with_values(block, c)
+        for c in (values.view(np.uint32).astype(np.uint64), *cells)
+    )
     weights = np.random.default_rng(0).integers(2**63, size=block.shape[1], dtype=np.uint64)
-    is_telling = (nonzero.sum(1) >= _FEWEST_NONZERO) | (fractions.sum(1) >= _FEWEST_FRACTIONS)
+    is_telling = (unusual.sum(1) >= _FEWEST_UNUSUAL) | (fractions.sum(1) >= _FEWEST_FRACTIONS)
     return (bits @ weights) * is_telling

@@ -36,7 +36,7 @@ class Swap(BaseModel):
     def obstacles(self, root: str) -> list[str]:
         """List what a user has put where a new file, or its folder, must go."""
         new = {file for files in self.drafts.values() for file in files}
-        folders = {str(folder) for file in new for folder in PurePosixPath(file).parents}
+        folders = {str(folder) for file in new for folder in PurePosixPath(file).parents[:-1]}
         taken = [file for file in new - self.old.keys() if storage.exists(storage.join(root, file))]
         return taken + [name for name in folders if storage.info(storage.join(root, name)).is_file]
 

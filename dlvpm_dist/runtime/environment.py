@@ -14,7 +14,7 @@ EMBEDDED_FOLDER = "DLVPM_EMBEDDED_RAY"
 _QUIET_AND_QUICK = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "",
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "1",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     "RAY_TRAIN_METRICS_ENABLED": "0",
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
@@ -73,6 +73,8 @@ def inherited_by_ray(folder: Path) -> Iterator[None]:
     values = {
         "HOME": str(home),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        # Each of Train's helpers is a process to start, and no laptop is a spot instance.
+        "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,
         "OMP_NUM_THREADS": "1",  # Each process then raises it to the cores that it has reserved.

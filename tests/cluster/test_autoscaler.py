@@ -1,5 +1,6 @@
 """Ray's own autoscaler on its fake provider, with the node types of our AWS launcher file."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,13 @@ from tests.processes import dlvpm, free_port, head_environment, running, wait_un
 pytestmark = pytest.mark.slow
 LAUNCHER = yaml.safe_load((Path(__file__).parents[2] / "cluster/aws.yaml").read_text())
 HEAD_ID = "f" * 51 + "00000"
+# Ray's wheel lacks the file of the fake provider's defaults.
+DEFAULTS_OF_AWS = """
+import sys
+if any("monitor.py" in argument for argument in sys.orig_argv):
+    from ray.autoscaler._private.providers import _DEFAULT_CONFIGS as defaults
+    defaults["fake_multinode"] = defaults["aws"]
+"""
 
 
 def scaling_config(port, most_nodes):
@@ -56,6 +64,8 @@ def cluster():
         config.write_text(yaml.safe_dump(scaling_config(port, most_nodes=2)))
         variables = head_environment(Path(home))
         fake = {"RAY_FAKE_CLUSTER": "1", "RAY_enable_autoscaler_v2": "1"}
+        Path(home, "sitecustomize.py").write_text(DEFAULTS_OF_AWS)
+        fake["PYTHONPATH"] = os.pathsep.join([home, *variables.get("PYTHONPATH", "").split()])
         fake |= {"RAY_CLOUD_INSTANCE_ID": HEAD_ID, "RAY_OVERRIDE_NODE_ID_FOR_TESTING": HEAD_ID}
         command = (
             f"ray start --head --block --num-cpus 0 --port {port} --include-dashboard false "

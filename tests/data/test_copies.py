@@ -8,6 +8,8 @@ from scipy import sparse
 from dlvpm_dist import DLVPM, UserError
 from dlvpm_dist.config.cohort import CrossValidation, Selection, Split
 from dlvpm_dist.data.copied_features import clinical_copies
+from dlvpm_dist.data.families import identical_pairs
+from dlvpm_dist.data.pieces import run_in_turn
 from dlvpm_dist.data.splits import divide, folds
 from dlvpm_dist.pipeline.job import Job
 from dlvpm_dist.pipeline.prepare import prepare_partition
@@ -69,3 +71,13 @@ def test_a_rare_mutation_that_coincides_with_a_small_site_is_no_copy():
     site = pd.DataFrame({"site": ["small"] * 2 + ["a", "b"] * 49})
     genes = pd.DataFrame({"rare": site["site"] == "small", "coded": site["site"] == "a"}, dtype="f")
     assert clinical_copies(genes, site) == {"coded": "site"}
+
+
+def test_patients_with_the_same_few_mutations_are_no_copies_even_when_standardised():
+    random = np.random.default_rng(0)
+    calls = 1.0 * (random.random((300, 40)) < np.r_[[0.5] * 5, [0.02] * 35])
+    assert pd.DataFrame(calls).duplicated().sum() > 50
+    snv, rna = (calls - calls.mean(0)) / (calls.std(0) + 0.01), random.standard_normal((300, 5))
+    rna[7] = rna[250]
+    raw = raw_cohort({"snv": snv, "rna": rna})
+    assert identical_pairs(raw, raw.views["rna"].samples, run_in_turn) == [("p00007", "p00250")]

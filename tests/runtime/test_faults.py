@@ -197,7 +197,7 @@ def sockets_of(processes):
     ("how", "whole_group", "status"),
     [
         (signal.SIGTERM, False, 143),
-        (signal.SIGINT, True, 130),
+        pytest.param(signal.SIGINT, True, 130, marks=pytest.mark.slow),
         pytest.param(signal.SIGTERM, True, 143, marks=pytest.mark.slow),
         pytest.param(signal.SIGKILL, False, -9, marks=pytest.mark.slow),
     ],

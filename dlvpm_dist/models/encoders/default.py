@@ -69,8 +69,8 @@ class DefaultEncoder(StartableEncoder):
         return self.directions.shape[1] > self.n_dlvs
 
     def start_at(self, start: LinearStart) -> None:
-        self.mean.copy_(torch.from_numpy(start.mean))
-        self.directions.copy_(torch.from_numpy(start.weights))
+        self.mean.copy_(torch.tensor(start.mean))
+        self.directions.copy_(torch.tensor(start.weights))
 
     @torch.no_grad()
     def read(self, sketch: Sketch) -> None:
