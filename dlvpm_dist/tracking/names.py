@@ -14,7 +14,7 @@ SCORES_VIEW = f"mlflow.sharedViewState.{_VIEW_KEY}"
 
 def scores_table(run_id: str, settings: Sequence[str]) -> dict[str, Any]:
     """Lay out the dashboard's table with the scores, the tuned settings and the datasets."""
-    figures = "validation/bits", "test/bits", "test/foscttm", "test/score"
+    figures = ["validation/bits", "test/bits", *([] if settings else ["test/foscttm", "test/score"])]
     columns = [f"metrics.`{name}`" for name in figures] + [f"params.`{key}`" for key in settings]
     order = {"orderByKey": columns[0], "orderByAsc": False} if settings else {}
     return {
