@@ -40,8 +40,7 @@ BENCHMARKS = [
     ["slides", "memory", SLIDE],
     ["slides", "augment", TILES],
     ["slides", "embed", TILES],
-    ["twins", "probe", TILES],
-    ["twins", "workers", TILES],
+    ["twins"],
 ]
 
 for name, *arguments in BENCHMARKS:

@@ -8,6 +8,7 @@ import torch
 from measuring import run_parts, timed
 
 from dlvpm_dist import DLVPM
+from dlvpm_dist.config.backbones import BackboneSettings
 from dlvpm_dist.config.histology import Twins
 from dlvpm_dist.examples.simulation import Simulation
 from dlvpm_dist.maths.devices import in_full_precision
@@ -40,9 +41,8 @@ def fits():
 def backbone():
     """Pairs of 224-pixel tiles a second, in Twins steps of EfficientNet-B0."""
     for device, half, steps in [("cpu", False, 1), ("cuda", False, 10), ("cuda", True, 10)]:
-        network = Backbone("efficientnet_b0", pretrained=False)
-        network = TwinNetwork(network, Twins(), 4096, 0, Reducer())
-        network.half_precision = half
+        network = Backbone(BackboneSettings(), pretrained=False, half_precision=half)
+        network = TwinNetwork(network, Twins(), PAIRS // 4, 0, Reducer())
         network = network.to(device, memory_format=torch.channels_last).train()
         tiles = torch.randint(256, (2, PAIRS, 224, 224, 3), dtype=torch.uint8, device=device)
         pairs = TilePairs(tiles, torch.arange(PAIRS, device=device), PAIRS)

@@ -178,7 +178,7 @@ def embed(arguments):
 
     images = jpegs(arguments.path)
     tiles = decode_tiles(images[:: max(1, len(images) // 64)][:64])
-    backbone = fast.Backbone(arguments.backbone)
+    backbone = fast.Backbone(fast.BackboneSettings(backbone=arguments.backbone))
     plain = timm.create_model(arguments.backbone, pretrained=True, num_classes=0).eval()
 
     @torch.inference_mode()

@@ -75,13 +75,13 @@ def grid():
 
 
 def halving():
-    """Twenty-seven trials of the default encoder, as whole commands on Ray."""
+    """Twenty-seven trials of the default encoder, its defaults among them, as commands on Ray."""
     views = {v: str(reference_data("tcga_pancan", f"{v}.tsv.gz")) for v in ("mirna", "protein")}
     plain = {"views": views, "model": {"n_dlvs": 10}, "mlflow": False}
     space = {
         "learning_rate": [0.0003, 0.001, 0.003],
-        "input_noise": [0.1, 0.4, 1.0],
-        "dropout": [0, 0.1, 0.3],
+        "input_noise": [None, 0.1, 0.4],
+        "dropout": [None, 0.1, 0.3],
     }
     halved = plain | {"tune": space | {"asha": True}}
     jobs = {"No sweep": plain, "Full": plain | {"tune": space}, "Halved": halved, "Again": halved}

@@ -1,129 +1,157 @@
-"""DLVPM-Twins against its start and its comparators, and on one worker against two.
+"""DLVPM-Twins against its start and its comparators, and how well its workers are fed.
 
-    python benchmarks/twins.py probe FOLDER     # with labels.tsv: path and label of each tile
-    python benchmarks/twins.py workers FOLDER
+python benchmarks/twins.py [lung] [mnist] [widths] [feeding]
 
-`probe` treats each tile as a patient. For each seed it holds out a share of the tiles, trains every
-objective on the rest from one start with one budget, and probes the representation layer and the
-backbone's features.
+Each image is a patient. Every objective trains one small untrained network for the same steps on
+half of them, and a logistic probe on the backbone's features is tested on the other half.
 """
 
-import argparse
+import json
+import subprocess
+import sys
 import tempfile
 import time
+import urllib.request
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import cv2
+import large_cohorts
 import numpy as np
 import pandas as pd
 import torch
+from measuring import reference_data, run_parts, timed
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
-from dlvpm_dist.analysis.probe import probe
-from dlvpm_dist.config.histology import DEFAULT_BACKBONE, TWINS_OBJECTIVES, Twins
+from dlvpm_dist.compute import Compute
+from dlvpm_dist.config.backbones import BackboneSettings
+from dlvpm_dist.config.histology import Twins
 from dlvpm_dist.config.slides import Tiling
 from dlvpm_dist.data.pieces import run_in_turn
 from dlvpm_dist.models.backbone import Backbone, Embedder
+from dlvpm_dist.slides.augment import augment_pairs
 from dlvpm_dist.slides.images import decode_tiles
 from dlvpm_dist.slides.patients import tile_cohort, with_tiles
 from dlvpm_dist.slides.shards import read_tiles
 from dlvpm_dist.slides.sources import SlideSource
+from dlvpm_dist.slides.tile_schedule import TileSchedule
+from dlvpm_dist.training.on_tiles import TileFeed
 from dlvpm_dist.training.twins import TwinsPlan, fit_twins
-from dlvpm_dist.training.twins_feed import TileFeed
 from dlvpm_dist.training.worker import Worker
 
-HERE = Worker(torch.device("cpu"))
+STEPS, BATCH, SEEDS = 600, 64, (0, 1)
+OBJECTIVES = [{"objective": name} for name in ("whitening", "barlow", "vicreg")]
 
 
-def load(folder, scratch):
-    labels = pd.read_csv(folder / "labels.tsv", sep="\t", index_col="path")["label"]
-    sources = [SlideSource(name, str(folder / name), ready_tiles=True) for name in labels.index]
-    return labels, with_tiles(tile_cohort(sources, scratch, Tiling(), 0, run_in_turn))
+def tiled(paths, out):
+    sources = [SlideSource(name, str(path), ready_tiles=True) for name, path in paths.items()]
+    return with_tiles(tile_cohort(sources, out, Tiling(), 0, run_in_turn))
 
 
-def effective_rank(values):
-    """The exponential of the entropy of the singular values. A collapse takes it towards 1."""
-    singular = np.linalg.svd(values - values.mean(0), compute_uv=False)
-    shares = singular[singular > 0] / singular.sum()
-    return float(np.exp(-(shares * np.log(shares)).sum()))
-
-
-def compare_objectives(options, labels, patients):
-    stored = read_tiles([patients[name][0] for name in labels.index], 20)
-    tiles, rows = decode_tiles(stored["image"].to_pylist()), []
-    for seed in options.seeds:
-        torch.manual_seed(seed)
-        backbone = Backbone(
-            options.backbone, pretrained=not options.untrained, input_size=options.input_size
-        )
-        train = labels.groupby(labels).sample(frac=1 - options.test, random_state=seed).index
-        feed = TileFeed({name: patients[name] for name in train}, 20, options.batch_size, seed)
-        for method in options.methods:
-            trained = {} if method == "start" else {"objective": method}
-            settings = Twins(epochs=options.epochs, learning_rate=options.learning_rate, **trained)
-            plan, began = TwinsPlan(backbone, settings, feed), time.process_time()
-            network = plan.network(HERE)
-            if trained:
-                network.load_state_dict(fit_twins(plan, HERE).weights, strict=False)
-            seconds = time.process_time() - began
-            features = torch.from_numpy(Embedder(network.backbone)(tiles))
-            layers = network.representation(features).relu().detach(), features
-            values = [pd.DataFrame(layer, labels.index) for layer in layers]
-            results = [probe(layer, labels, train, seed=seed).iloc[0] for layer in values]
-            accuracies = [result["balanced_accuracy"] for result in results]
-            rank = effective_rank(values[0].drop(train).to_numpy())
-            rows.append((method, seed, *accuracies, results[0]["auc"], rank, seconds))
-            print(*rows[-1], flush=True)
-    columns = ["method", "seed", "accuracy", "of backbone", "auc", "rank", "seconds"]
-    table = pd.DataFrame(rows, columns=columns)
-    summary = table.drop(columns="seed").groupby("method", sort=False).agg(["mean", "std"])
-    print(summary.round(3).to_string())
-
-
-def compare_workers(options, labels, patients):
-    from dlvpm_dist.compute import Compute
-    from dlvpm_dist.runtime.cluster import ray_cluster
-    from dlvpm_dist.runtime.data import stream_tables
-
-    chosen = {name: patients[name] for name in labels.index[: options.batch_size]}
-    plan = TwinsPlan(
-        Backbone(options.backbone, input_size=options.input_size),
-        Twins(epochs=options.epochs),
-        TileFeed(chosen, 20, options.batch_size, 0),
-        stream_tables,
+def small_backbone(size, seed):
+    torch.manual_seed(seed)
+    settings = BackboneSettings(
+        backbone="test_resnet", input_size=size, backbone_options={"zero_init_last": False}
     )
-    rates = {}
-    # Started for as many workers as cores, Ray gives each worker one thread.
-    with ray_cluster():
-        for workers in (1, 2):
-            with Compute(workers, "cpu") as compute:
-                history = compute.train(partial(fit_twins, plan), lambda record: None).history
-            rates[workers] = np.median([record["patients_per_second"] for record in history[1:]])
-            losses = ", ".join(f"{record['loss']:.5f}" for record in history)
-            print(f"{workers} worker(s): {rates[workers]:.2f} pairs a second; losses {losses}")
-    print(f"Two workers are {rates[2] / rates[1]:.2f} times as fast as one.")
+    return Backbone(settings, pretrained=False)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    commands = parser.add_subparsers(required=True)
-    quality, speed = commands.add_parser("probe"), commands.add_parser("workers")
-    for command in (quality, speed):
-        command.add_argument("folder", type=Path)
-        command.add_argument("--backbone", default=DEFAULT_BACKBONE)
-        command.add_argument("--input-size", type=int)
-        command.add_argument("--batch-size", type=int, default=64)
-        command.add_argument("--epochs", type=int)
-    quality.add_argument("--learning-rate", type=float, default=Twins().learning_rate)
-    quality.add_argument("--untrained", action="store_true", help="Start at random weights.")
-    quality.add_argument("--test", type=float, default=0.5)
-    quality.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    quality.add_argument("--methods", nargs="+", default=["start", *TWINS_OBJECTIVES])
-    quality.set_defaults(run=compare_objectives, input_size=64, epochs=8)
-    speed.set_defaults(run=compare_workers, batch_size=128, epochs=3)
-    options = parser.parse_args()
+def probed(labels, patients, size, contenders, seeds=SEEDS):
+    stored = read_tiles([patients[name][0] for name in labels.index], 20)
+    tiles, accuracies = decode_tiles(stored["image"].to_pylist()), {}
+    for seed in seeds:
+        trains = labels.index.isin(labels.groupby(labels).sample(frac=0.5, random_state=seed).index)
+        schedule = TileSchedule({p: patients[p] for p in labels.index[trains]}, 20, BATCH, seed)
+        for keys in [None, *contenders]:
+            backbone = small_backbone(size, seed)
+            if keys:
+                twins = Twins(steps=STEPS, learning_rate=0.001, hidden=(512, 512), **keys)
+                fit = fit_twins(TwinsPlan(backbone, twins, schedule), Worker(torch.device("cpu")))
+                own = {k.removeprefix("backbone."): v for k, v in fit.weights.items()}
+                backbone.load_state_dict({name: own[name] for name in backbone.state_dict()})
+            features = Embedder(backbone)(tiles)
+            probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=2000))
+            probe.fit(features[trains], labels[trains])
+            accuracy = probe.score(features[~trains], labels[~trains])
+            accuracies.setdefault(name := str(keys or "the start"), []).append(accuracy)
+            print(f"Seed {seed}, {name}: {accuracy:.3f}")
+    print(pd.DataFrame(accuracies).mean().round(3).to_string())
+
+
+def lung(contenders=OBJECTIVES, seeds=SEEDS):
+    folder = reference_data("tiles_lung_he")
+    labels = pd.read_csv(folder / "labels.tsv", sep="\t", index_col="path")["label"]
     with tempfile.TemporaryDirectory() as scratch:
-        options.run(options, *load(options.folder.resolve(), scratch))
+        patients = tiled({name: folder / name for name in labels.index}, scratch)
+        probed(labels, patients, 64, contenders, seeds)
+
+
+def mnist(contenders=OBJECTIVES, seeds=SEEDS):
+    cohort = large_cohorts.mnist()
+    halves = [half[:4000].to_numpy().reshape(-1, 28, 14) for half in cohort.views.values()]
+    labels = cohort.labels[:4000].rename("{:04}".format)
+    with tempfile.TemporaryDirectory() as scratch:
+        paths = {name: f"{scratch}/{name}.png" for name in labels.index}
+        for path, image in zip(paths.values(), np.concatenate(halves, axis=2), strict=True):
+            cv2.imwrite(path, np.rint(255 * image).astype(np.uint8))
+        probed(labels, tiled(paths, f"{scratch}/tiles"), 32, contenders, seeds)
+
+
+def widths():
+    """Whitening on either side of the batch's size."""
+    mnist([{"outputs": outputs} for outputs in (16, 48, 128, 4096)], SEEDS[:1])
+
+
+def waiting(feed, steps, step_seconds, worker):
+    """Take batches at a GPU's pace. Gives the seconds waited after the first, and the total."""
+    batches, waited = feed.batches(range(steps), worker.reducer), 0
+    next(batches)
+    started = time.perf_counter()
+    for _ in range(steps - 1):
+        time.sleep(step_seconds)
+        waited += timed(next, batches)[0]
+    return waited, time.perf_counter() - started
+
+
+def feeding(steps=160, port=8917):
+    """Tiles of 64 patients in an object store that takes 20 ms over each request."""
+    images = sorted(reference_data("tiles_lung_he").rglob("*.jp*g"))
+    server = [sys.executable, "-m", "tests.cluster.gcs_server", str(port), "0.02"]
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        subprocess.Popen(server, cwd=Path(__file__).parents[1]) as store,
+    ):
+        try:
+            for number in range(64 * 64):
+                (folder := Path(scratch, f"P{number // 64}")).mkdir(exist_ok=True)
+                (folder / f"{number}.jpg").symlink_to(images[number % len(images)])
+            bucket = f"gs://anonymous@bucket/tiles?endpoint_override=127.0.0.1:{port}&scheme=http"
+            patients = tiled({path.name: path for path in Path(scratch).iterdir()}, bucket)
+            _feed_from(patients, steps, f"http://127.0.0.1:{port}/sent")
+        finally:
+            store.kill()
+
+
+def _feed_from(patients, steps, counter):
+    feed = TileFeed(TileSchedule(patients, 20, BATCH, 0), augment_pairs)
+    some = read_tiles(patients["P0"], 20)["image"].to_pylist()
+    used = steps * BATCH * np.mean([len(image) for image in some])
+    # A step may be no quicker than one core can decode its tiles, or nothing could keep up.
+    step = timed(augment_pairs, some, range(len(some)))[0] * BATCH / len(some)
+    for workers in (0, 1):
+        before = json.load(urllib.request.urlopen(counter))
+        with Compute(workers, "cpu") as compute:
+            work = partial(waiting, replace(feed, stream=compute.tile_stream), steps, step)
+            waited, seconds = compute.train(work)
+        read = json.load(urllib.request.urlopen(counter)) - before
+        print(
+            f"{workers} Ray workers, steps of {1000 * step:.0f} ms: waits {waited / seconds:.1%} "
+            f"of the time, and reads {read / used:.2f} times the bytes that it uses"
+        )
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(lung, mnist, widths, feeding)

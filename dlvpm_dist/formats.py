@@ -15,7 +15,7 @@ VERSIONS = {
     "analysis": 2,
     "split": 1,
     "twins": 1,
-    "embedder": 1,
+    "embedder": 2,
     "example": 1,
 }
 
@@ -42,6 +42,7 @@ def _cohort_from_1(cohort: Manifest) -> Manifest:
 _MIGRATIONS: Migrations = {
     ("model", 1): _model_from_1,
     ("cohort", 1): _cohort_from_1,
+    ("embedder", 1): lambda embedder: embedder,  # The backbone's new keys have defaults.
     ("analysis", 1): lambda analysis: analysis | {"outdated": True},
 }
 

@@ -172,3 +172,20 @@ def read_json(location: str) -> Any:
 
 def write_json(location: str, value: Any) -> None:
     write_bytes(location, (json.dumps(value, indent=1, allow_nan=False) + "\n").encode())
+
+
+def matching(location: str) -> dict[str, str]:
+    """Give what a location with one `*` matches, by the text that `*` stands for. Any other
+    location stands alone, under an empty name."""
+    address, mark, query = location.partition("?") if is_uri(location) else (location, "", "")
+    if address.count("*") != 1 or exists(location):
+        return {"": location}
+    before, after = address.split("*")
+    (folder, _, start), end = before.rpartition("/"), after.partition("/")[0]
+    pattern = re.compile(f"(?![.]){re.escape(start)}(.+){re.escape(end)}")
+    entries = list_folder(f"{folder}{mark}{query}" or ".")
+    names = sorted(match[1] for match in map(pattern.fullmatch, entries) if match)
+    found = {name: f"{before}{name}{after}{mark}{query}" for name in names}
+    if not (found := {name: one for name, one in found.items() if exists(one)}):
+        raise UserError(f"{location}: no file or folder matches.")
+    return found

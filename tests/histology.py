@@ -5,20 +5,21 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from dlvpm_dist.config.histology import Twins
+from dlvpm_dist.config.backbones import BackboneSettings
+from dlvpm_dist.config.histology import Source, Twins
 from dlvpm_dist.config.slides import Tiling
 from dlvpm_dist.data.pieces import run_in_turn
 from dlvpm_dist.models.backbone import Backbone
 from dlvpm_dist.slides.patients import list_slides, tile_cohort, with_tiles
+from dlvpm_dist.slides.tile_schedule import TileSchedule
 from dlvpm_dist.training.twins import TwinsPlan
-from dlvpm_dist.training.twins_feed import TileFeed
 
 TINY = "test_resnet"
 
 
 def tiny_backbone(input_size=32):
     torch.manual_seed(0)
-    backbone = Backbone(TINY, pretrained=False, input_size=input_size)
+    backbone = Backbone(BackboneSettings(backbone=TINY, input_size=input_size), pretrained=False)
     for layer in backbone.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
             torch.nn.init.ones_(layer.weight)  # timm starts each residual branch at zero.
@@ -48,12 +49,12 @@ def write_ready_tiles(folder, patients, each=3):
     return str(folder)
 
 
-def tiled_patients(folder, count):
-    ready = write_ready_tiles(folder / "ready", [f"P{i:02}" for i in range(count)])
-    slides = list_slides("tiles", ready)
+def tiled_patients(folder, count, each=3):
+    ready = write_ready_tiles(folder / "ready", [f"P{i:02}" for i in range(count)], each)
+    slides = list_slides(Source("tiles", ready))
     return with_tiles(tile_cohort(slides, str(folder / "tiles"), Tiling(), 0, run_in_turn))
 
 
 def twins_plan(patients, batch_size, **keys):
-    settings = Twins(**{"hidden": (24, 24), "epochs": 4} | keys)
-    return TwinsPlan(tiny_backbone(), settings, TileFeed(patients, 20, batch_size, seed=0))
+    settings = Twins(**{"hidden": (24, 24), "steps": 8} | keys)
+    return TwinsPlan(tiny_backbone(), settings, TileSchedule(patients, 20, batch_size, seed=0))

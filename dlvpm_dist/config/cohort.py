@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
-from dlvpm_dist.config.section import Location, Section
+from dlvpm_dist.config.section import Location, Names, Section
 
 Transform = Literal["rank_normal", "standardize", "pareto", "none"]
 
@@ -89,12 +89,17 @@ class Split(Section):
     """Keep this clinical column's levels in proportion, in the test and in validation."""
     by: str | None = None
     """Hold out whole levels of this clinical column, such as sites, for the test and for
-    validation."""
+    validation. Default, for spots: whole patients or sections."""
+    test_levels: Names = ()
+    """The levels of `by` to hold out, in place of a random draw."""
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
-        if self.test_ids and "test" in self.model_fields_set:
-            raise ValueError("test_ids fixes the split, so remove 'test'")
+        for key in ("test_ids", "test_levels"):
+            if getattr(self, key) and "test" in self.model_fields_set:
+                raise ValueError(f"{key} fixes the split, so remove 'test'")
+        if self.test_levels and (self.test_ids or not self.by):
+            raise ValueError("test_levels needs `by` to name their column, and no test_ids")
         if self.stratify and self.by:
             raise ValueError("give either stratify or by")
         return self

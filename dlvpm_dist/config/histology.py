@@ -1,6 +1,6 @@
 """Job keys for a view that is made from slides."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -11,11 +11,11 @@ from pydantic import (
     model_validator,
 )
 
+from dlvpm_dist.config.backbones import BackboneSettings
 from dlvpm_dist.config.section import Location, Section
 from dlvpm_dist.config.slides import Tiling
 from dlvpm_dist.errors import suggestion
 
-DEFAULT_BACKBONE = "efficientnet_b0.ra_in1k"
 # Where each loss lies in `models.twins`. As text, so that a job is checked without torch.
 TWINS_OBJECTIVES = {
     "whitening": "whitening:whitening_loss",
@@ -24,7 +24,16 @@ TWINS_OBJECTIVES = {
     "vicreg": "vicreg:vicreg_loss",
 }
 FEWEST_IN_TWINS_BATCH = 8
-SourceKind = Literal["slides", "tiles", "features"]
+SourceKind = Literal["slides", "tiles", "features", "spots"]
+
+
+class Source(NamedTuple):
+    """Where a histology view's files lie."""
+
+    kind: SourceKind
+    location: str
+    image: str | None = None
+    mpp: float | None = None
 
 
 def _known_objective(name: str) -> str:
@@ -39,10 +48,12 @@ class Twins(Section):
 
     objective: Annotated[str, AfterValidator(_known_objective)] = "whitening"
     """DLVPM-Twins as `whitening` or `iterative`, or the comparators `barlow` and `vicreg`."""
-    epochs: PositiveInt = 100
-    """An epoch takes one fresh tile from every training patient."""
+    steps: Annotated[int, Field(ge=1, le=1_000_000)] = 1000
+    """The number of batches to train on."""
+    epochs: PositiveInt | None = None
+    """In place of `steps`: as many as give each training patient this many tiles."""
     batch_size: Annotated[int, Field(ge=FEWEST_IN_TWINS_BATCH, le=8192)] = 256
-    """Tiles in each step, over all workers together."""
+    """Tiles in each step, over all workers together. A patient may give several."""
     learning_rate: PositiveFloat = 0.0001
     """Adam's rate, which stays constant."""
     hidden: tuple[Annotated[int, Field(ge=1, le=16384)], ...] = Field(
@@ -50,19 +61,31 @@ class Twins(Section):
     )
     """The dense layers on the backbone. The first is kept, and trains on in the path model."""
     outputs: Annotated[int, Field(ge=2, le=16384)] | None = None
-    """The width of the last layer, which the objective sees. Default: 4,096; for `iterative`,
-    128 or half a batch, whichever is less."""
+    """The width of the last layer, which the objective sees. Default: a quarter of a batch, up
+    to 128; or 4,096 for `barlow`, `vicreg` and `preset: paper`."""
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.2
     """The share of units dropped between the dense layers."""
 
 
-class Embedding(Tiling):
+class Joint(Section):
+    """Training of the backbone's last stages by the path loss, on tiles beside their samples' other
+    views, once for each magnification. It is kept only if it does better in validation."""
+
+    steps: Annotated[int, Field(ge=1, le=1_000_000)] = 300
+    """The number of batches to train on."""
+    batch_size: Annotated[int, Field(ge=FEWEST_IN_TWINS_BATCH, le=2048)] = 64
+    """Samples in each step, over all workers together."""
+    tiles: Annotated[int, Field(ge=1, le=64)] = 4
+    """The tiles that are averaged for each patient in a step. A spot has one."""
+    stages: PositiveInt = 3
+    """How many of the backbone's last stages, or a transformer's last blocks, are trained."""
+    learning_rate: PositiveFloat = 0.0001
+    """Adam's rate, which falls to a tenth."""
+
+
+class Embedding(BackboneSettings, Tiling):
     """How a patient's slides become one row of features. A saved model keeps these."""
 
-    backbone: str = DEFAULT_BACKBONE
-    """Any timm model. Its pretrained weights are downloaded on first use."""
-    input_size: Annotated[int, Field(ge=32, le=1024)] | None = None
-    """Resize tiles to this many pixels for the backbone. 112 is about four times quicker."""
     tiles_per_patient: PositiveInt | None = 100
     """The size of the seeded sample that is averaged at each magnification; `null` takes all."""
 
@@ -72,7 +95,8 @@ class Embedding(Tiling):
 
 
 class HistologyInput(Embedding):
-    """Where the slides lie, and what is learnt from them. Give `slides`, `tiles` or `features`."""
+    """Where the slides lie, and what is learnt from them. Give one of `slides`, `tiles`,
+    `features` and `spots`."""
 
     slides: Location | None = None
     """A table with the columns `sample`, `path` and optionally `mpp`."""
@@ -81,24 +105,35 @@ class HistologyInput(Embedding):
     features: Location | None = None
     """Ready tile features in HDF5 files: a table with the columns `sample` and `path`, or a
     folder of files that are named after their patients."""
+    spots: Location | None = None
+    """Spots as samples: a table with the columns `sample`, `path`, `x` and `y`, a Space Ranger
+    folder, or a spatial AnnData file. With `*` in it, one for each section."""
+    image: Location | None = None
+    """For `spots`: the full-resolution image, where they name none. `*` is the section's name."""
+    mpp: Annotated[float, Field(ge=0.05, le=10)] | None = None
+    """For `spots`: the microns per full-resolution pixel, where they give none."""
     weights: Location | None = None
-    """The backbone's `model.safetensors`, in place of a download."""
+    """The backbone's safetensors or `.bin` file, in place of a download."""
     half_precision: bool = False
     """On a GPU, train Twins in bfloat16, and embed in float16 if that moves features by under 1%.
     It should be quicker, but the model then depends on the device and on the number of workers."""
     twins: Twins | None = Twins()
-    """`false` keeps the pretrained backbone as it is."""
+    """`false` skips self-supervised training."""
+    joint: Joint | None = None
+    """`true` trains the backbone together with the other views, after any Twins."""
 
-    @field_validator("twins", mode="before")
+    @field_validator("twins", "joint", mode="before")
     @classmethod
     def _from_switch(cls, given: Any) -> Any:
         return ({} if given else None) if isinstance(given, bool) else given
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if len(self.locations().keys() - {"weights"}) != 1:
-            raise ValueError("give exactly one of slides, tiles and features")
-        for_images = {"weights", "twins", "half_precision", *Embedding.model_fields}
+        if len(self.locations().keys() - {"weights", "image"}) != 1:
+            raise ValueError("give exactly one of slides, tiles, features and spots")
+        if (self.image or self.mpp) and not self.spots:
+            raise ValueError("image and mpp are for spots. A slide table has columns for them")
+        for_images = {"weights", "twins", "joint", "half_precision", *Embedding.model_fields}
         changed = self.model_dump(include=for_images, exclude_defaults=True, exclude_none=True)
         if self.features and changed:
             raise ValueError(
@@ -107,10 +142,10 @@ class HistologyInput(Embedding):
         return self
 
     @property
-    def source(self) -> tuple[SourceKind, str]:
-        if self.features:
-            return "features", self.features
-        return ("tiles", self.tiles) if self.tiles else ("slides", str(self.slides))
+    def source(self) -> Source:
+        kinds: tuple[SourceKind, ...] = get_args(SourceKind)
+        kind = next(kind for kind in kinds if getattr(self, kind))
+        return Source(kind, getattr(self, kind), self.image, self.mpp)
 
     @property
     def pretraining(self) -> Twins | None:

@@ -22,7 +22,8 @@ class MatrixInput(_Input):
     """A file or folder that holds one view's numbers."""
 
     path: Location
-    """The file or folder: a path relative to the job file, or a URI."""
+    """The file or folder: a path relative to the job file, or a URI. With `*` in it, one for each
+    section, whose IDs then begin with what `*` stands for."""
     format: str | None = None
     """One of table, gct, long, maf, segments, gdc_star, parquet, 10x and h5ad (for MuData and zarr
     too). By default the content decides, whatever the file's name."""

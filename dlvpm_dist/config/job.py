@@ -185,7 +185,7 @@ class BaseJob(Settings):
     cross_validation: CrossValidation | None = None
     heatmaps: NonNegativeInt | tuple[str, ...] = 4
     """The patients whose slides get heat maps: a list of IDs, or a number, which takes held-out
-    patients evenly from the highest DLV1 to the lowest."""
+    patients evenly from the highest DLV1 to the lowest. For spots, these are sections."""
     workers: Annotated[int, Field(ge=0, le=1024)] | None = None
     """Ray Train workers; 0 trains in this process. Default: 1 on a cluster, else 0."""
     mlflow: bool = True
@@ -203,6 +203,11 @@ class BaseJob(Settings):
     @property
     def histology(self) -> dict[str, HistologyView]:
         return {name: v for name, v in self.views.items() if isinstance(v, HistologyView)}
+
+    def tables_linked_to(self, view: str) -> list[str]:
+        """List the views that have an edge to this one, and are not made from slides."""
+        linked = {name for edge in self.paths if view in edge[:2] for name in edge[:2]}
+        return [name for name in self.views if name in linked - self.histology.keys()]
 
     @property
     def own_encoder_paths(self) -> list[str]:
@@ -225,16 +230,19 @@ class BaseJob(Settings):
             "split.stratify": self.split.stratify,
             "split.by": self.split.by,
         }
-        if self.clinical is None and (key := next((k for k in users if users[k]), None)):
+        has_columns = self.clinical or any(view.spots for view in self.histology.values())
+        if not has_columns and (key := next((k for k in users if users[k]), None)):
             raise ValueError(f"{key} needs a clinical table. Add `clinical: {{path: FILE}}`")
         return self
 
     @model_validator(mode="after")
     def _check_folds_are_unseen(self) -> Self:
         for name, view in self.histology.items():
-            if self.cross_validation and view.pretraining:
+            if self.cross_validation and (view.pretraining or view.joint):
                 raise ValueError(
-                    "cross_validation would test on patients whose tiles Twins was trained on. "
-                    f"Set views.{name}.twins to false, or remove cross_validation"
+                    "cross_validation would test on patients whose tiles trained the backbone. "
+                    f"Set views.{name}.twins and joint to false, or remove cross_validation"
                 )
+            if view.joint and not self.tables_linked_to(name):
+                raise ValueError(f"views.{name}.joint needs an edge to a view that is a table")
         return self

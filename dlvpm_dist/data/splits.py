@@ -18,6 +18,8 @@ from dlvpm_dist.errors import UserError, some
 
 # Fewer validation samples than this cannot tell two models apart. More than this add nothing.
 FEWEST_IN_VALIDATION, _MOST_IN_VALIDATION = 20, 4000
+SPLIT_UNIT = "held_out_with"
+"""A clinical column whose levels are held out whole, unless the job says how to split."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ def divide(
     runner: Runner = run_in_turn,
 ) -> Partition:
     """Choose the samples and split them. `test_ids` are those of the file that `split` names."""
-    notes: list[str] = []
+    split, notes = _with_default_unit(split, raw.clinical), list[str]()
     have = [set(matrix.samples) for matrix in raw.views.values()]
     everyone = set.union(*have)
     patients = sorted(everyone)
@@ -69,6 +71,14 @@ def divide(
             notes.append(f"{len(unknown):,} test IDs are in no view: {some(unknown)}")
         groups = families.members(patients).values() if families.first else ()
         test.update(*(group for group in groups if not test.isdisjoint(group)))
+    elif split.by and split.test_levels:
+        levels = clinical_column(raw.clinical, split.by, patients)
+        if unknown := sorted(set(split.test_levels) - set(levels)):
+            raise UserError(
+                f"split.test_levels: no sample's {split.by} is {some(unknown)}. "
+                f"It has {some(levels.dropna().unique())}."
+            )
+        test = set(levels.index[levels.isin(split.test_levels)])
     else:
         test = set(draw_test(patients, raw.clinical, split, seed, families))
 
@@ -80,6 +90,12 @@ def divide(
         patients = keep(values.index[large], f"whose {name} has under {fewest} training samples")
     training = [patient for patient in patients if patient not in test]
     return Partition(training, [p for p in patients if p in test], notes, families)
+
+
+def _with_default_unit(split: Split, clinical: pd.DataFrame | None) -> Split:
+    if split.by or split.stratify or clinical is None or SPLIT_UNIT not in clinical:
+        return split
+    return split.model_copy(update={"by": SPLIT_UNIT})
 
 
 def _families(
@@ -109,7 +125,7 @@ def folds(
     families: Families,
 ) -> Iterator[tuple[int, int, Partition]]:
     """Yield each repeat's folds, with their numbers. In a repeat, each sample is tested once."""
-    members = families.members(sorted(patients))
+    split, members = _with_default_unit(split, clinical), families.members(sorted(patients))
     names = np.array(list(members), dtype=object)
     for repeat in range(plan.repeats):
         units = _shuffled_units(
@@ -181,7 +197,10 @@ def draw_validation(
 
     There are none if they would be too few, or would leave an edge too few to fit.
     """
-    split, needed = settings.inner_split, settings.model.n_dlvs + 2
+    split, needed = (
+        _with_default_unit(settings.inner_split, raw.clinical),
+        settings.model.n_dlvs + 2,
+    )
     changes: dict[str, Any] = {"test": min(split.test, _MOST_IN_VALIDATION / max(len(training), 1))}
     if split.by and clinical_column(raw.clinical, split.by, training).nunique(dropna=False) < 2:
         changes["by"] = None

@@ -1,8 +1,10 @@
 """Streams of Arrow tables, which are read ahead of the work on them, here or on Ray Data."""
 
+import os
 import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,8 +14,10 @@ T = TypeVar("T")
 
 TableRead = Callable[[], pa.Table]
 """Picklable. Its table must not be empty."""
-TableStream = Callable[[Sequence[TableRead]], Iterator[pa.Table]]
-"""Runs reads, and yields their tables in order."""
+Change = Callable[[pa.Table], pa.Table]
+TableStream = Callable[[Sequence[TableRead], Change], Iterator[pa.Table]]
+"""Runs reads, changes their rows in blocks on several CPUs, and yields the blocks in order."""
+ROWS_IN_BLOCK = 64
 ModelFactory = Callable[[str], Callable[[pa.Table], pa.Table]]
 """Picklable. Builds a model on a device, once in each worker."""
 Inferrer = Callable[[Sequence[TableRead], ModelFactory], Iterator[pa.Table]]
@@ -45,7 +49,15 @@ def read_ahead(items: Iterable[T], count: int = 1) -> Iterator[T]:
         room.release()
 
 
-def stream_here(reads: Sequence[TableRead]) -> Iterator[pa.Table]:
+def stream_here(reads: Sequence[TableRead], change: Change) -> Iterator[pa.Table]:
+    """A `TableStream` on threads."""
+    tables = read_in_order(reads)
+    blocks = (t.slice(i, ROWS_IN_BLOCK) for t in tables for i in range(0, len(t), ROWS_IN_BLOCK))
+    with ThreadPoolExecutor(threads := min(8, os.process_cpu_count() or 1)) as pool:
+        yield from pool.map(change, blocks, buffersize=4 * threads)
+
+
+def read_in_order(reads: Sequence[TableRead]) -> Iterator[pa.Table]:
     tables = (read() for read in reads)
     return read_ahead(tables) if len(reads) > 1 else tables
 
@@ -53,7 +65,7 @@ def stream_here(reads: Sequence[TableRead]) -> Iterator[pa.Table]:
 def infer_here(
     reads: Sequence[TableRead], factory: ModelFactory, device: str = "cpu"
 ) -> Iterator[pa.Table]:
-    return map(factory(device), stream_here(reads)) if reads else iter(())
+    return map(factory(device), read_in_order(reads)) if reads else iter(())
 
 
 def list_column(values: np.ndarray) -> pa.Array:

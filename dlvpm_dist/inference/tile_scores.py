@@ -21,7 +21,7 @@ from dlvpm_dist.slides.shards import SlideRecord
 from dlvpm_dist.slides.sources import SlideSource
 
 # The report embeds what the index lists. The other DLVs' pictures lie beside these.
-_DLVS_IN_INDEX = 2
+DLVS_IN_INDEX = 2
 _CAPTIONS = {"map": "over the slide", "tiles": "at its highest and lowest"}
 
 
@@ -95,7 +95,7 @@ def _draw(
     written = storage.list_files(folder)
     return [
         {"file": f"{relative}/{file}", "caption": f"{label}: DLV{n} {caption}"}
-        for n in range(1, _DLVS_IN_INDEX + 1)
+        for n in range(1, DLVS_IN_INDEX + 1)
         for kind, caption in _CAPTIONS.items()
         if (file := f"dlv{n}_{kind}.png") in written
     ]

@@ -6,17 +6,19 @@ import shutil
 from typing import Any, Self
 
 import numpy as np
-import safetensors.torch
 import torch
 from torch import nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_weights
+from torch.utils.checkpoint import checkpoint
 
-from dlvpm_dist import storage
-from dlvpm_dist.config.histology import DEFAULT_BACKBONE
-from dlvpm_dist.errors import UserError, import_extra, suggestion
+from dlvpm_dist.config.backbones import BackboneSettings
+from dlvpm_dist.errors import UserError, import_extra
 from dlvpm_dist.maths.devices import in_full_precision
+from dlvpm_dist.models.timm_networks import build_network
 
+# In images of 224 pixels. EfficientNet-B0's activations take about 90 MB for each, in float32.
+_IMAGES_AT_ONCE = {"cpu": 4, "cuda": 128}
 TILES_WORTH_COMPILING = 50_000
 """For one worker. Compiling takes about a minute, which a shorter job does not win back."""
 LARGEST_ROUNDING_ERROR = 0.01
@@ -28,8 +30,8 @@ class Backbone(nn.Module):
     """Maps uint8 RGB tiles [batch, height, width, 3] to pooled features [batch, n_features].
 
     BatchNorm always uses its stored statistics, so a tile's features do not depend on its batch or
-    on the number of workers. `weights` is a safetensors file to use in place of a download. Tiles
-    are resized to `input_size`, or to the one size that the network takes.
+    on the number of workers. `weights` is a file to use in place of a download. Tiles are resized
+    to `input_size`, or to the one size that the network takes.
     """
 
     mean: torch.Tensor
@@ -37,26 +39,31 @@ class Backbone(nn.Module):
 
     def __init__(
         self,
-        name: str = DEFAULT_BACKBONE,
+        settings: BackboneSettings,
         *,
         pretrained: bool = True,
         weights: str | None = None,
-        input_size: int | None = None,
+        half_precision: bool = False,
     ) -> None:
         super().__init__()
-        self.network = _create(name, pretrained and weights is None)
-        if weights is not None:
-            _load_weights(self.network, name, weights)
-        expected = self.network.pretrained_cfg
-        fixed = tuple(expected["input_size"][1:]) if expected.get("fixed_input_size") else None
-        self.input_size = (input_size, input_size) if input_size else fixed
-        if fixed and self.input_size != fixed:
+        self.network, own = build_network(settings, pretrained, weights)
+        self.half_precision, self.pooling = half_precision, own.pooling
+        expected, options = self.network.pretrained_cfg, own.backbone_options
+        side = options.get("img_size") or expected["input_size"][1]
+        is_fixed = expected.get("fixed_input_size") or "img_size" in options
+        if is_fixed and own.input_size not in (None, side) and not options.get("dynamic_img_size"):
             raise UserError(
-                f"The backbone '{name}' takes only {fixed[0]} pixels. Remove input_size."
+                f"The backbone '{settings.backbone}' takes only {side} pixels. Remove input_size."
             )
+        side = own.input_size or (side if is_fixed else None)
+        self.input_size = side and (side, side)
         self.n_features: int = self.network.head_hidden_size
-        self.register_buffer("mean", 255 * torch.tensor(expected["mean"]).view(3, 1, 1))
-        self.register_buffer("std", 255 * torch.tensor(expected["std"]).view(3, 1, 1))
+        if own.pooling:
+            if not getattr(self.network, "num_prefix_tokens", 0):
+                raise UserError(f"'{settings.backbone}' has no class token. Remove `pooling`.")
+            self.n_features = self.network.num_features * len(own.pooling.split("+"))
+        for name, given in {"mean": own.mean, "std": own.std}.items():
+            self.register_buffer(name, 255 * torch.tensor(given or expected[name]).view(3, 1, 1))
         self.train()
 
     def train(self, mode: bool = True) -> Self:
@@ -75,35 +82,36 @@ class Backbone(nn.Module):
             images = functional.interpolate(images, self.input_size, mode="bicubic", antialias=True)
         return (images.float() - self.mean) / self.std
 
+    def pooled(self, images: torch.Tensor) -> torch.Tensor:
+        """Compute the features of normalised images."""
+        if not self.pooling:
+            return self.network(images)
+        tokens = self.network.forward_features(images)
+        kinds = {"class": tokens[:, 0], "mean": tokens[:, self.network.num_prefix_tokens :].mean(1)}
+        return torch.cat([kinds[kind] for kind in self.pooling.split("+")], dim=1)
+
     def forward(self, tiles: torch.Tensor) -> torch.Tensor:
-        return self.network(self.normalize(tiles))
+        return self.pooled(self.normalize(tiles))
 
+    def in_parts(self, tiles: torch.Tensor) -> torch.Tensor:
+        """Run in checkpointed parts, so that memory in training does not grow with the batch."""
+        if not len(tiles):
+            return self.mean.new_zeros(0, self.n_features)
+        height, width = self.input_size or tiles.shape[1:3]
+        at_once = max(1, _IMAGES_AT_ONCE[tiles.device.type] * 224**2 // (height * width))
+        half = self.half_precision and tiles.is_cuda and torch.cuda.is_bf16_supported(False)
+        with torch.autocast(tiles.device.type, torch.bfloat16, enabled=half):
+            *earlier, last = tiles.split(at_once)
+            parts = [checkpoint(self, part, use_reentrant=False) for part in earlier]
+            return torch.cat([*parts, self(last)]).float()
 
-def _create(name: str, pretrained: bool) -> Any:
-    timm = import_extra("timm", "slides")
-    if ":" not in name and not timm.is_model(name):
-        hint = suggestion(name.partition(".")[0], timm.list_models())
-        raise UserError(f"timm has no backbone named '{name}'. {hint}")
-    try:
-        return timm.create_model(name, pretrained=pretrained, num_classes=0)
-    except (OSError, RuntimeError) as error:
-        raise UserError(
-            f"The backbone '{name}' could not be loaded: {error}\nCheck its name. Without network "
-            "access, download its model.safetensors elsewhere and give that file as `weights`."
-        ) from error
-
-
-def _load_weights(network: nn.Module, name: str, location: str) -> None:
-    try:
-        tensors = safetensors.torch.load(storage.read_bytes(location))
-        # Published files also hold the classifier, which is not used.
-        missing = network.load_state_dict(tensors, strict=False).missing_keys
-        if missing:
-            raise RuntimeError(f"it lacks {missing[0]}")
-    except (safetensors.SafetensorError, RuntimeError) as error:
-        raise UserError(
-            f"{location} is not a safetensors file of '{name}' weights: {str(error)[:200]}"
-        ) from error
+    def freeze_all_but(self, last_stages: int) -> None:
+        """Fix the weights before the last stages, as timm divides the network."""
+        group = import_extra("timm.models", "slides").group_parameters
+        stages = group(self.network, self.network.group_matcher(coarse=True), return_values=True)
+        for _, parameters in sorted(stages.items())[:-last_stages]:
+            for parameter in parameters:
+                parameter.requires_grad_(False)
 
 
 @torch.no_grad()
@@ -174,7 +182,7 @@ class Embedder:
             self._run = torch.compile(self._features, dynamic=False, options={"freezing": True})
 
     def _features(self, tiles: torch.Tensor) -> torch.Tensor:
-        return self.backbone.network(self.backbone.normalize(tiles).to(self.input_dtype)).float()
+        return self.backbone.pooled(self.backbone.normalize(tiles).to(self.input_dtype)).float()
 
     @torch.no_grad()
     @in_full_precision()

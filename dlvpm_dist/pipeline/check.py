@@ -53,7 +53,8 @@ def check_job(job: Job, cohort: Cohort, folder: RunFolder, last_stage: str | Non
     run = FinishedRun(folder, job, prepared=cohort)
     check_folds(run)
     mapped = job.heatmaps if job.histology and isinstance(job.heatmaps, tuple) else ()
-    if unknown := mapped and set(respell(mapped, cohort.patients)) - set(cohort.patients):
+    sections = () if cohort.clinical is None else cohort.clinical.get("section", ())
+    if unknown := mapped and set(respell(mapped, cohort.patients)) - {*cohort.patients, *sections}:
         raise UserError(f"heatmaps: {some(sorted(unknown))} has no tiles in this cohort.")
     if job.compare:
         check_comparators(run, job.compare)

@@ -71,8 +71,20 @@ def prepare(
     return replace(cohort, shards=replace(cohort.shards, folder=folder.location("cohort")))
 
 
+def read_with_features(job: BaseJob, features: Mapping[str, pd.DataFrame]) -> RawCohort:
+    """Read the job's tables, and join them with its histology views' features."""
+    raw = read_cohort({**job.views, **features}, job.clinical)
+    for name, view in job.histology.items():
+        if view.spots:  # Other jobs need no slide library.
+            from dlvpm_dist.slides.sections import with_sections
+            from dlvpm_dist.slides.spots import list_sections
+
+            raw = with_sections(raw, name, list_sections(view.source))
+    return raw
+
+
 def read_views(job: BaseJob, embedded: Mapping[str, Embedded]) -> RawCohort:
-    raw = read_cohort(job.views | {view: one.means for view, one in embedded.items()}, job.clinical)
+    raw = read_with_features(job, {view: one.means for view, one in embedded.items()})
     for view, one in embedded.items():
         raw.notes[view] = one.notes + raw.notes[view]
     if is_small(raw, job):

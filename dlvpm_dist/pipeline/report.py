@@ -127,8 +127,8 @@ def _heat_maps(run: FinishedRun) -> Section:
     return Section(
         "Heat maps",
         "",
-        "Each tile is scored alone and drawn in its place: red is high and blue is low. Galleries "
-        "show the tiles at either end of a DLV.",
+        "Each tile or spot is scored alone and drawn in its place: red is high and blue is low. "
+        "Any galleries show the tiles at either end of a DLV.",
         pictures,
         basis=f"{len(pictures)} of {len(index)} pictures are shown; all are in heatmaps/.",
     )

@@ -105,7 +105,7 @@ def _run_stages(
         pretrain.pretrain(job, training, folder, keys, compute, tracker)
         if last_stage == "pretrain":
             return []
-        embedded = embed.embed(job, slides, training, folder, keys, compute)
+        embedded = embed.embed(job, slides, training, partition, folder, keys, compute, tracker)
     if last_stage in _OF_SLIDES:
         return []
 
@@ -142,7 +142,7 @@ def _slide_fingerprints(job: Job) -> dict[str, str]:
         return {}
     from dlvpm_dist.pipeline.histology.tile import slides_fingerprint
 
-    return {name: slides_fingerprint(*view.source) for name, view in job.histology.items()}
+    return {name: slides_fingerprint(view.source) for name, view in job.histology.items()}
 
 
 def _tracker(job: Job, keys: Keys, path: str) -> Tracker:

@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from dlvpm_dist import storage
 from dlvpm_dist.config.inputs import MatrixInput, TableInput
 from dlvpm_dist.data.matrix import Piece, RawCohort
 from dlvpm_dist.errors import UserError, some
@@ -20,6 +21,7 @@ from dlvpm_dist.readers.ids import headings, identifiers
 from dlvpm_dist.readers.ids.orientation import settle_orientations
 from dlvpm_dist.readers.ids.sample_sheet import look_up_samples
 from dlvpm_dist.readers.objects import is_labelled, labels, read_object
+from dlvpm_dist.readers.sections import joined_sections
 from dlvpm_dist.readers.tables import Table, no_shared_ids, read_cells
 
 
@@ -136,7 +138,7 @@ def _read_drafts(
         if isinstance(view, str | os.PathLike):
             view = MatrixInput(path=os.fspath(view))
         if isinstance(view, MatrixInput):
-            drafts[name] = read_file(name, view, known.get(name, ()))
+            drafts[name] = _read_files(name, view, known)
         else:
             drafts[name] = read_object(name, view)
             arrays += [] if is_labelled(view) else [name]
@@ -148,6 +150,17 @@ def _read_drafts(
     if arrays:
         _label_arrays(drafts, arrays, clinical)
     return drafts
+
+
+def _read_files(name: str, view: MatrixInput, known: Mapping[str, Sequence[str]]) -> Draft:
+    if "" in (files := storage.matching(view.path)):
+        return read_file(name, view, known.get(name, ()))
+    alone = {
+        section: read_cohort({name: view.model_copy(update={"path": file})}, known_features=known)
+        for section, file in files.items()
+    }
+    notes = dict.fromkeys(note for raw in alone.values() for note in raw.notes[name])
+    return joined_sections(view.path, {s: raw.views[name] for s, raw in alone.items()}, [*notes])
 
 
 def _label_arrays(drafts: dict[str, Draft], arrays: Sequence[str], clinical: object) -> None:

@@ -21,6 +21,8 @@ def fingerprint(*parts: Any) -> str:
 
 def file_fingerprint(location: str) -> str:
     """Name a user's file by its content, and a folder or a large file by sizes and times."""
+    if "" not in (sections := storage.matching(location)):
+        return fingerprint({name: file_fingerprint(one) for name, one in sections.items()})
     if not storage.exists(location):
         raise UserError(f"{location}: there is no such file or folder.")
     is_folder = storage.is_folder(location)

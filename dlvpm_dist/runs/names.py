@@ -9,7 +9,8 @@ _WRITTEN = {
     "job": r"job\.yaml",
     "split": r"split\.json",
     "twins": r"twins/[^/]+/x\d+/(twins\.json|weights\.safetensors)",
-    "embed": rf"{_EMBEDDER}|features/[^/]+/(account\.json|(means|x\d+/\d+)\.parquet)",
+    "embed": rf"{_EMBEDDER}|embedders/[^/]+/choice\.json"
+    r"|features/[^/]+/(account\.json|(means|x\d+/\d+)\.parquet)",
     "prepare": rf"cohort/(cohort\.json|{_PREPROCESSING}|(patients|sample|shards/\d+)\.parquet)",
     "tune": r"tuning/(trials(/trial_\d+)?\.json|ray/sweep-[0-9a-f]{12}/.+)",
     "train": rf"model/(model\.json|weights\.safetensors|{_PREPROCESSING}|{_EMBEDDER})"

@@ -13,13 +13,15 @@ from ray.data.block import BlockMetadata
 
 from dlvpm_dist.data.rows import Rows
 from dlvpm_dist.data.shards import read_shard_table, rows_of_table
-from dlvpm_dist.data.table_streams import ModelFactory, TableRead
+from dlvpm_dist.data.table_streams import ROWS_IN_BLOCK, Change, ModelFactory, TableRead
 from dlvpm_dist.runtime.allocation import Allocation
 from dlvpm_dist.runtime.cluster import quieten
 from dlvpm_dist.runtime.tasks import use_threads, users_own
 
 _BYTES_IN_FLIGHT = 128 * 2**20
 _READERS = (2, 8)
+# A window of stored tiles, the next one, and the decoded tiles of some steps.
+_BLOCKS_OF_TILES = 4
 
 
 class _Reads(Datasource):
@@ -59,27 +61,33 @@ def _tables(dataset: Dataset) -> Iterator[pa.Table]:
         raise users_own(error) from None
 
 
-def stream_tables(reads: Sequence[TableRead]) -> Iterator[pa.Table]:
-    """A `TableStream` for a training worker. The reads run on its own node."""
-    if not reads:
-        return
+def _on_this_node() -> dict[str, Any]:
+    """Give the options of tasks that feed a training worker."""
     here = ray.get_runtime_context().get_node_id()
     cpus = next(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["NodeID"] == here)
-    # The training workers may hold every CPU, so the reads must not wait for one.
+    # The training workers may hold every CPU, so these tasks must not wait for one.
+    pool = TaskPoolStrategy(int(np.clip(cpus, *_READERS)))
+    return {"num_cpus": 0, "compute": pool, "label_selector": {"ray.io/node-id": here}}
+
+
+def stream_tables(reads: Sequence[TableRead], change: Change) -> Iterator[pa.Table]:
+    """A `TableStream` for a training worker, on its own node."""
+    if not reads:
+        return
+    options = _on_this_node()
+    dataset = _ordered_dataset(
+        reads, _BLOCKS_OF_TILES, **options | {"compute": TaskPoolStrategy(1)}
+    )
+    blocks = dataset.repartition(target_num_rows_per_block=ROWS_IN_BLOCK)
     yield from _tables(
-        _ordered_dataset(
-            reads,
-            consumers=1,
-            num_cpus=0,
-            compute=TaskPoolStrategy(int(np.clip(cpus // 2, *_READERS))),
-            label_selector={"ray.io/node-id": here},
-        )
+        blocks.map_batches(change, batch_size=None, batch_format="pyarrow", **options)
     )
 
 
 def stream_shards(locations: Sequence[str]) -> Iterator[Rows]:
     """A `ShardLoader`."""
-    return map(rows_of_table, stream_tables([partial(read_shard_table, one) for one in locations]))
+    if reads := [partial(read_shard_table, one) for one in locations]:
+        yield from map(rows_of_table, _tables(_ordered_dataset(reads, 1, **_on_this_node())))
 
 
 class _Model:

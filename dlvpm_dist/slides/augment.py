@@ -1,23 +1,19 @@
-"""The paired augmentations of DLVPM-Twins (Ing et al. 2025), on the CPU or as a torch batch.
+"""The paired augmentations of DLVPM-Twins (Ing et al. 2025), and the mild one of joint training.
 
 Every tile has its own seed, so its two views are the same in any batch and on any worker.
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from dlvpm_dist.slides.images import TILE_SIZE, decode_jpeg
-
-if TYPE_CHECKING:
-    import torch
+from dlvpm_dist.slides.images import TILE_SIZE, decode_jpeg, decode_tiles
 
 ROTATION_DEGREES = 20
 SHIFT = SHEAR = ZOOM = 0.2
 BRIGHTNESS = 0.3
-LUMA = (0.299, 0.587, 0.114)
 
 Seeds = Sequence[int] | Sequence[Sequence[int]] | np.ndarray
 """For each tile a non-negative integer, or several, such as (seed, step, patient)."""
@@ -71,23 +67,10 @@ def augment_pairs(encoded: Sequence[bytes], seeds: Seeds) -> np.ndarray:
     return views
 
 
-def augment_pairs_on_device(tiles: "torch.Tensor", seeds: Seeds) -> "torch.Tensor":
-    """The views of `augment_pairs`, to within rounding, from decoded tiles that lie on a GPU."""
-    import torch
-    from torch.nn import functional
-
-    views = tiles.new_empty((2, *tiles.shape))
-    if not len(tiles):
-        return views
-    drawn = (torch.from_numpy(part).float().to(tiles.device) for part in draw_augmentations(seeds))
-    images = tiles.permute(0, 3, 1, 2).float()
-    luma = images.new_tensor(LUMA).view(3, 1, 1)
-    # In half precision, positions would be wrong by up to a pixel.
-    with torch.autocast(tiles.device.type, enabled=False):
-        for view, affine, brightness, grey in zip(views, *drawn, strict=True):
-            grid = functional.affine_grid(affine, list(images.shape), align_corners=False)
-            warped = functional.grid_sample(images, grid, "bilinear", "reflection", False)
-            warped = warped.lerp((warped * luma).sum(1, keepdim=True), grey.view(-1, 1, 1, 1))
-            lit = (warped * brightness.view(-1, 1, 1, 1)).round().clamp(0, 255)
-            view.copy_(lit.permute(0, 2, 3, 1))
-    return views
+def turned(encoded: Sequence[bytes], seeds: Seeds) -> np.ndarray:
+    """Decode stored tiles, and turn or mirror each, which changes nothing that a tissue shows."""
+    tiles = decode_tiles(encoded)
+    for tile, seed in zip(tiles, seeds, strict=True):
+        mirrors, quarters = divmod(int(np.random.default_rng(seed).integers(8)), 4)
+        tile[:] = np.rot90(tile[::-1] if mirrors else tile, quarters).copy()
+    return tiles

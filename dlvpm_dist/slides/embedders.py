@@ -59,8 +59,7 @@ class Embedders(BaseModel, frozen=True):
         return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
 
     def backbone(self, magnification: int) -> Backbone:
-        name, size = self.settings.backbone, self.settings.input_size
-        backbone = Backbone(name, pretrained=False, input_size=size)
+        backbone = Backbone(self.settings, pretrained=False)
         backbone.load_state_dict(self.weights(magnification, "backbone."))
         return backbone
 

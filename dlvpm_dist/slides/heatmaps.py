@@ -12,7 +12,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from matplotlib.collections import PatchCollection
 from matplotlib.figure import Figure
+from matplotlib.patches import Circle
+from scipy.spatial import KDTree
 
 from dlvpm_dist import storage
 from dlvpm_dist.errors import UserError
@@ -84,6 +87,32 @@ def heat_map(
     return figure
 
 
+def spot_map(scores: pd.DataFrame, dlv: str, record: SlideRecord, title: str) -> Figure:
+    """A section's stain, and beside it one DLV of each view. `scores` has `view`, `x` and `y`."""
+    assert record.thumbnail_scale
+    thumbnail = decode_jpeg(storage.read_bytes(storage.join(record.folder, THUMBNAIL)))
+    frame = (0, *(side * record.thumbnail_scale for side in thumbnail.shape[1::-1]), 0)
+    centres = scores[["x", "y"]].drop_duplicates().to_numpy()
+    spacing = np.median(KDTree(centres).query(centres, 2)[0][:, 1].clip(max=frame[1]))
+    (left, top), (right, bottom) = centres.min(0) - spacing, centres.max(0) + spacing
+    views, limit = scores.groupby("view", sort=False), np.percentile(scores[dlv].abs(), 98)
+    height = np.clip(3 * (bottom - top) / (right - left), 1.5, 6)
+    figure = Figure((3 * len(views) + 4, height + 0.8), layout="compressed")
+    stain, *panels = figure.subplots(1, len(views) + 1)
+    stain.imshow(thumbnail, extent=frame)
+    stain.set_title(title, parse_math=False)
+    for axes, (view, rows) in zip(panels, views, strict=True):
+        axes.imshow(thumbnail.mean(axis=2), "gray", vmin=0, vmax=255, extent=frame)
+        discs = PatchCollection([Circle(xy, 0.46 * spacing) for xy in rows[["x", "y"]].to_numpy()])
+        discs.set(array=rows[dlv], cmap="coolwarm", clim=(-limit, limit), linewidth=0)
+        axes.add_collection(discs)
+        axes.set_title(view, parse_math=False)
+    for axes in (stain, *panels):
+        axes.set(xlim=(left, right), ylim=(bottom, top), xticks=[], yticks=[])
+    figure.colorbar(discs, ax=panels, label=dlv.upper(), extend="both")
+    return figure
+
+
 def extreme_rows(scores: np.ndarray, count: int = 8) -> np.ndarray:
     """[2, count]: where the highest and the lowest scores are, most extreme first, none twice."""
     order = np.argsort(scores, kind="stable")
@@ -136,16 +165,16 @@ def write_heat_maps(table: pd.DataFrame, out: str, record: SlideRecord | None = 
         shapes = json.dumps(geojson(table, record.origin if record else (0, 0)), allow_nan=False)
         storage.write_bytes(storage.join(out, "tiles.geojson"), shapes.encode())
         for dlv in dlvs:
-            _save(heat_map(table, dlv, record), storage.join(out, f"{dlv}_map.png"))
+            save_figure(heat_map(table, dlv, record), storage.join(out, f"{dlv}_map.png"))
     if record and len(table) > 1:
         for dlv in dlvs:
             shown = table.iloc[extreme_rows(table[dlv].to_numpy()).ravel()]
             tiles = read_tiles([record], table["magnification"].iloc[0], shown["tile"].to_numpy())
             figure = gallery(tiles["image"].to_pylist(), shown[dlv].to_numpy(), dlv)
-            _save(figure, storage.join(out, f"{dlv}_tiles.png"))
+            save_figure(figure, storage.join(out, f"{dlv}_tiles.png"))
 
 
-def _save(figure: Figure, location: str) -> None:
+def save_figure(figure: Figure, location: str) -> None:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=120)
     storage.write_bytes(location, buffer.getvalue())

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from dlvpm_dist import storage
-from dlvpm_dist.config.histology import SourceKind
+from dlvpm_dist.config.histology import Source
 from dlvpm_dist.config.slides import Tiling
 from dlvpm_dist.data.pieces import Runner
 from dlvpm_dist.errors import UserError, some
@@ -16,6 +16,7 @@ from dlvpm_dist.readers.ids import identifiers
 from dlvpm_dist.slides.features import FEATURE_SUFFIXES
 from dlvpm_dist.slides.shards import RECORD, SlideRecord
 from dlvpm_dist.slides.sources import SlideSource, sources_in_folder, sources_in_table
+from dlvpm_dist.slides.spots import list_sections
 from dlvpm_dist.slides.tiling import check_slides, finished_record, tile_slide
 
 Patients = Mapping[str, Sequence[SlideRecord]]
@@ -25,7 +26,10 @@ _INDEX = "slides.json"
 _MOST_TASKS = 512
 
 
-def list_slides(kind: SourceKind, location: str) -> list[SlideSource]:
+def list_slides(source: Source) -> list[SlideSource]:
+    kind, location = source.kind, source.location
+    if kind == "spots":
+        return list_sections(source)
     if kind == "tiles":
         sources = sources_in_folder(location)
     elif not storage.is_folder(location):
@@ -38,11 +42,11 @@ def list_slides(kind: SourceKind, location: str) -> list[SlideSource]:
             "path, or give a folder of ready tiles as `tiles`."
         )
     wants_features = kind == "features"
-    for source in sources:
-        if source.file_name.lower().endswith(FEATURE_SUFFIXES) != wants_features:
+    for slide in sources:
+        if slide.file_name.lower().endswith(FEATURE_SUFFIXES) != wants_features:
             found = "is no HDF5 file of tile features" if wants_features else "holds features"
             raise UserError(
-                f"{location}: {source.file_name} {found}. A view takes images as `slides`, and "
+                f"{location}: {slide.file_name} {found}. A view takes images as `slides`, and "
                 ".h5 files as `features`; a trained model takes the kind that it was trained on."
             )
     return _by_patient(sources)
@@ -114,6 +118,20 @@ def load_records(folder: str) -> list[SlideRecord]:
     return [SlideRecord.from_json(storage.join(folder, one["slide"]), one) for one in index]
 
 
+def by_spot(records: Iterable[SlideRecord], sources: Sequence[SlideSource]) -> list[SlideRecord]:
+    """Give each spot a record of its own, in place of its section's."""
+    spots = {source.name: source.spots for source in sources}
+    return [
+        own
+        for record in records
+        for own in [
+            replace(record, sample=spot.sample, spot=number)
+            for number, spot in enumerate(spots[record.slide])
+        ]
+        or [record]
+    ]
+
+
 def with_tiles(records: Iterable[SlideRecord], magnification: int | None = None) -> Patients:
     patients = defaultdict(list)
     for record in records:
@@ -125,9 +143,13 @@ def with_tiles(records: Iterable[SlideRecord], magnification: int | None = None)
 def describe_tiling(records: Sequence[SlideRecord], magnifications: Sequence[int]) -> list[str]:
     counts = {m: sum(record.n_tiles(m) for record in records) for m in magnifications}
     tiles = ", ".join(f"{count:,} at x{m}" for m, count in counts.items() if count)
-    notes = [f"{len(records):,} slides of {len(with_tiles(records)):,} patients; tiles: {tiles}"]
+    slides = list({record.slide: record for record in records}.values())
+    has_spots = any(record.spot is not None for record in records)
+    kinds = ("sections with", "spots") if has_spots else ("slides of", "patients")
+    notes = [f"{len(slides):,} {kinds[0]} {len(with_tiles(records)):,} {kinds[1]}; tiles: {tiles}"]
+    notes += {record.reason for record in slides if has_spots and record.shards} - {""}
     for status in ("blank", "corrupt"):
-        if failed := [record for record in records if record.status == status]:
+        if failed := [record for record in slides if record.status == status]:
             names = some(f"{record.sample} ({record.slide})" for record in failed)
             notes.append(f"Left out {len(failed):,} {status} slide(s): {names}. {failed[0].reason}")
     return notes

@@ -26,6 +26,10 @@ MICRONS_PER_INCH = 25_400
 _MICRONS_IN = {"nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6}
 
 
+class UnknownResolutionError(UserError):
+    pass
+
+
 class CorruptSlideError(Exception):
     """The file's content cannot be read. Other slides go on."""
 
@@ -61,12 +65,19 @@ class Grid:
 
     def read(self, column: int, row: int) -> np.ndarray:
         """Past the slide's edge the last pixel repeats, which adds no gradient across it."""
-        x, y = column * self.span, row * self.span
-        width, height = min(self.span, self.level.width - x), min(self.span, self.level.height - y)
+        return self._read_from(column * self.span, row * self.span)
+
+    def read_around(self, x: float, y: float) -> np.ndarray:
+        """Read the square whose centre is this point, in level-0 pixels."""
+        return self._read_from(*(round(v / self.level.downsample - self.span / 2) for v in (x, y)))
+
+    def _read_from(self, x: int, y: int) -> np.ndarray:
+        left, top, span = max(x, 0), max(y, 0), self.span
+        right, bottom = min(x + span, self.level.width), min(y + span, self.level.height)
         with decoding():
-            pixels = self.level.read(x, y, width, height)
-        if (width, height) != (self.span, self.span):
-            padding = (0, self.span - height), (0, self.span - width), (0, 0)
+            pixels = self.level.read(left, top, right - left, bottom - top)
+        if pixels.shape[:2] != (span, span):
+            padding = (top - y, y + span - bottom), (left - x, x + span - right), (0, 0)
             pixels = np.pad(pixels, padding, mode="edge")
         return resize(pixels, self.size, self.size)
 
@@ -151,7 +162,7 @@ def _recorded_mpp(location: str, across: float, down: float) -> float:
         problem = f"records pixels that are not square ({across:g} by {down:g} microns)"
     else:
         return (across + down) / 2
-    raise UserError(
+    raise UnknownResolutionError(
         f"{location} {problem}. Give its microns per pixel in an `mpp` column of the slide table: "
         "about 0.5 for a x20 scan, and 0.25 for x40."
     )

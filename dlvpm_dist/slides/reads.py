@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from dlvpm_dist.data.table_streams import list_column, matrix_of
 from dlvpm_dist.slides.images import TILE_SIZE, decode_tiles
-from dlvpm_dist.slides.shards import SlideRecord, read_tiles
+from dlvpm_dist.slides.shards import SlideRecord, addresses_of, read_addresses
 
 Slides = Sequence[SlideRecord]
 """Of one patient."""
@@ -20,15 +20,10 @@ Picks = Sequence[tuple[Slides, np.ndarray]]
 TILES_IN_BLOCK = 128
 
 
-def picked_images(picks: Sequence[tuple[Slides, int]], magnification: int) -> pa.Table:
-    """One given tile of each patient."""
-    tiles = pa.concat_tables(read_tiles(slides, magnification, [tile]) for slides, tile in picks)
-    return tiles.select(["image"]).combine_chunks()
-
-
 def decoded_tiles(picks: Picks, magnification: int) -> pa.Table:
     """Read tiles, with the column `pixels` in place of `image`."""
-    tiles = pa.concat_tables(read_tiles(slides, magnification, rows) for slides, rows in picks)
+    places = (addresses_of(slides, magnification, rows) for slides, rows in picks)
+    tiles = read_addresses([address for own in places for address in own])
     pixels = list_column(decode_tiles(tiles["image"].to_pylist()))
     return tiles.drop_columns("image").combine_chunks().append_column("pixels", pixels)
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -19,6 +20,7 @@ FORMAT_VERSION = 1
 TILES_PER_SHARD = 512
 # Small row groups let a sample of tiles be read without the rest of the shard.
 TILES_PER_ROW_GROUP = 16
+_READS_AT_ONCE = 32
 RECORD, THUMBNAIL, MASK = "slide.json", "thumbnail.jpg", "mask.jpg"
 SCHEMA = pa.schema(
     [
@@ -68,13 +70,25 @@ class SlideRecord:
     origin: Sequence[int] = (0, 0)
     thumbnail_scale: float | None = None
     """Level-0 pixels per thumbnail pixel. None where there is no thumbnail."""
+    spot: int | None = None
+    """If set, this stands for one spot of a section, and its tile has this number. Not stored."""
 
     def n_tiles(self, magnification: int) -> int:
-        return sum(shard.n_tiles for shard in self.shards if shard.magnification == magnification)
+        count = sum(shard.n_tiles for shard in self.shards if shard.magnification == magnification)
+        return count if self.spot is None else min(count, 1)
+
+    def spans(self, magnification: int) -> list[tuple[str, range]]:
+        """List the files that hold its tiles, each with their rows."""
+        own = [shard for shard in self.shards if shard.magnification == magnification]
+        spans = [(shard, range(shard.n_tiles)) for shard in own]
+        if own and self.spot is not None:
+            number, row = divmod(self.spot, TILES_PER_SHARD)
+            spans = [(own[number], range(row, row + 1))]
+        return [(storage.join(self.folder, shard.file), rows) for shard, rows in spans]
 
     def as_json(self) -> dict[str, Any]:
         content = {"version": FORMAT_VERSION, **asdict(self)}
-        del content["folder"]
+        del content["folder"], content["spot"]
         return content
 
     def save(self) -> None:
@@ -109,8 +123,9 @@ def write_shards(tiles: Iterable[Tile], source: SlideSource, folder: str) -> lis
 
     def flush(magnification: int) -> None:
         rows = waiting.pop(magnification)
-        names = [source.sample] * len(rows), [source.name] * len(rows)
         numbers = written[magnification] * TILES_PER_SHARD + np.arange(len(rows), dtype=np.int32)
+        samples = [source.spots[n].sample if source.spots else source.sample for n in numbers]
+        names = samples, [source.name] * len(rows)
         table = pa.table([*names, numbers, *zip(*rows, strict=True)], schema=SCHEMA)
         name = f"x{magnification}-{written[magnification]:05}.parquet"
         with storage.create_file(storage.join(folder, name)) as file:
@@ -135,29 +150,42 @@ def write_shards(tiles: Iterable[Tile], source: SlideSource, folder: str) -> lis
     return shards
 
 
+Address = tuple[str, int]
+"""A tile's file, and its row there."""
+
+
+def addresses_of(
+    records: Sequence[SlideRecord], magnification: int, rows: Sequence[int] | np.ndarray | None
+) -> list[Address]:
+    """Locate these slides' tiles, or only those of the given numbers, in the order given."""
+    spans = [span for record in records for span in record.spans(magnification)]
+    starts = np.cumsum([0, *(len(own) for _, own in spans)])
+    wanted = np.arange(starts[-1]) if rows is None else np.asarray(rows, int)
+    if wanted.size and not 0 <= wanted.min() <= wanted.max() < starts[-1]:
+        raise IndexError(f"These slides have {starts[-1]} tiles at x{magnification}.")
+    numbers = np.searchsorted(starts, wanted, side="right") - 1
+    within = (wanted - starts[numbers]).tolist()
+    return [(spans[n][0], spans[n][1][i]) for n, i in zip(numbers.tolist(), within, strict=True)]
+
+
 def read_tiles(
     records: Sequence[SlideRecord],
     magnification: int,
     rows: Sequence[int] | np.ndarray | None = None,
 ) -> pa.Table:
-    """These slides' tiles as one table, or only the given rows of it, in the order given."""
-    shards = [
-        (storage.join(record.folder, shard.file), shard.n_tiles)
-        for record in records
-        for shard in record.shards
-        if shard.magnification == magnification
-    ]
-    starts = np.cumsum([0, *(count for _, count in shards)])
-    wanted, order = np.unique(np.arange(starts[-1]) if rows is None else rows, return_inverse=True)
-    if wanted.size and not 0 <= wanted[0] <= wanted[-1] < starts[-1]:
-        raise IndexError(f"These slides have {starts[-1]} tiles at x{magnification}.")
-    parts = [SCHEMA.empty_table()]
-    for (location, count), start in zip(shards, starts, strict=False):
-        inside = wanted[(wanted >= start) & (wanted < start + count)] - start
-        if inside.size:
-            parts.append(_read_rows(location, inside))
-    table = pa.concat_tables(parts)
-    return table if rows is None else table.take(order)
+    return read_addresses(addresses_of(records, magnification, rows))
+
+
+def read_addresses(addresses: Sequence[Address]) -> pa.Table:
+    """Read tiles in the order given. Each file is opened once, and many are read at a time."""
+    positions: dict[str, list[int]] = defaultdict(list)
+    for position, (location, _) in enumerate(addresses):
+        positions[location].append(position)
+    rows = [np.array([addresses[i][1] for i in own]) for own in positions.values()]
+    with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
+        run = pool.map if any(map(storage.is_uri, positions)) else map
+        table = pa.concat_tables([SCHEMA.empty_table(), *run(_read_rows, positions, rows)])
+    return table.take(np.argsort([i for own in positions.values() for i in own]).astype(np.int64))
 
 
 def _read_rows(location: str, rows: np.ndarray) -> pa.Table:

@@ -5,6 +5,7 @@ import json
 import posixpath
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,9 +26,17 @@ def seeded(*values: object) -> np.random.Generator:
     return np.random.default_rng(int(digest(*values), 16))
 
 
+class Spot(NamedTuple):
+    sample: str
+    x: float
+    y: float
+    """The centre, in the pixels of its section's image."""
+    patient: str = ""
+
+
 @dataclass(frozen=True)
 class SlideSource:
-    """One slide of one patient."""
+    """One slide of one patient, or one section with its spots."""
 
     sample: str
     path: str
@@ -35,6 +44,10 @@ class SlideSource:
     """Microns per level-0 pixel. Overrides what the file says."""
     ready_tiles: bool = False
     """The path is a tile, or a folder of tiles, that was cut elsewhere."""
+    spots: tuple[Spot, ...] = ()
+    """In order of name. `sample` is then the section's name."""
+    image_key: str = ""
+    """Where the image lies within `path`, if that is an AnnData file."""
 
     @property
     def file_name(self) -> str:
@@ -73,6 +86,13 @@ def sources_in_folder(folder: str) -> list[SlideSource]:
     ]
 
 
+def folder_of(location: str) -> str:
+    address, mark, query = (
+        location.partition("?") if storage.is_uri(location) else (location, "", "")
+    )
+    return posixpath.dirname(address) + mark + query
+
+
 def sources_in_table(table: pd.DataFrame, location: str) -> list[SlideSource]:
     """Check a slide table, read as text from `location`: sample, path, and optionally mpp."""
     table = table.rename(columns=lambda name: str(name).strip().lower()).fillna("")
@@ -83,10 +103,7 @@ def sources_in_table(table: pd.DataFrame, location: str) -> list[SlideSource]:
             )
     if table.empty:
         raise UserError(f"{location} lists no slides.")
-    address, mark, query = (
-        location.partition("?") if storage.is_uri(location) else (location, "", "")
-    )
-    folder = posixpath.dirname(address) + mark + query
+    folder = folder_of(location)
     sources: dict[str, SlideSource] = {}
     for number, row in enumerate(table.to_dict("records"), start=2):
         place = f"{location}, row {number}"
@@ -98,11 +115,11 @@ def sources_in_table(table: pd.DataFrame, location: str) -> list[SlideSource]:
             raise UserError(f"{place}: {path} is listed twice. Remove one of the rows.")
         if not storage.exists(path):
             raise UserError(f"{place}: {path} does not exist. Paths start at the table's folder.")
-        sources[path] = SlideSource(sample, path, _mpp(mpp, place), storage.is_folder(path))
+        sources[path] = SlideSource(sample, path, checked_mpp(mpp, place), storage.is_folder(path))
     return list(sources.values())
 
 
-def _mpp(text: str, place: str) -> float | None:
+def checked_mpp(text: str, place: str) -> float | None:
     if not text:
         return None
     mpp = float(pd.to_numeric(text, errors="coerce"))

@@ -1,17 +1,26 @@
 """Cut one slide into tiles. The functions pickle, so any worker can take any slide."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
 from dlvpm_dist import storage
 from dlvpm_dist.config.slides import Tiling
 from dlvpm_dist.errors import UserError, some
+from dlvpm_dist.readers.formats.h5ad import open_container
 from dlvpm_dist.slides import shards
 from dlvpm_dist.slides.images import TILE_SIZE, encode_jpeg
-from dlvpm_dist.slides.reader import CorruptSlideError, Grid, Slide, open_slide
+from dlvpm_dist.slides.levels import array_level
+from dlvpm_dist.slides.reader import (
+    CorruptSlideError,
+    Grid,
+    Slide,
+    UnknownResolutionError,
+    open_slide,
+)
 from dlvpm_dist.slides.ready_tiles import read_ready_tiles, tile_files
 from dlvpm_dist.slides.shards import SlideRecord, Tile
 from dlvpm_dist.slides.sources import SlideSource, digest
@@ -19,6 +28,7 @@ from dlvpm_dist.slides.tissue import Tissue, find_tissue
 
 MPP_AT_X1 = 10.0
 LARGEST_ENLARGEMENT = 1.25
+_USUAL_MPP = 0.5
 # Tiles are visited in strips this many level-0 pixels wide, so that the stored tiles
 # which neighbouring rows and magnifications share are still in the reader's cache.
 STRIP_WIDTH = 5376
@@ -31,7 +41,7 @@ def check_slides(sources: Sequence[SlideSource], settings: Tiling) -> None:
     """
     mistakes = []
     for source in sources:
-        if source.ready_tiles or storage.is_uri(source.path):
+        if source.ready_tiles or source.spots or storage.is_uri(source.path):
             continue
         try:
             with suppress(CorruptSlideError), open_slide(source.path, source.mpp) as slide:
@@ -71,7 +81,8 @@ def tile_slide(source: SlideSource, out: str, settings: Tiling, seed: int = 0) -
         folder, source.sample, source.name, _made_from(source, settings, seed), "done"
     )
     try:
-        record = (_import_tiles if source.ready_tiles else _cut)(source, record, settings, seed)
+        cut = _import_tiles if source.ready_tiles else _cut_spots if source.spots else _cut
+        record = cut(source, record, settings, seed)
     except CorruptSlideError as error:
         shards.remove_slide(folder)
         record = replace(record, status="corrupt", reason=f"It cannot be read: {error}")
@@ -88,9 +99,8 @@ def file_stamps(source: SlideSource) -> list[tuple[str, int, int]]:
 
 def _made_from(source: SlideSource, settings: Tiling, seed: int) -> str:
     seed_used = seed if settings.max_tiles else None
-    return digest(
-        file_stamps(source), source.mpp, source.ready_tiles, settings.model_dump(), seed_used
-    )
+    made_from = file_stamps(source), source.mpp, source.ready_tiles, settings.model_dump()
+    return digest(*made_from, seed_used, *source.spots)
 
 
 def _import_tiles(
@@ -122,11 +132,8 @@ def _cut(source: SlideSource, record: SlideRecord, settings: Tiling, seed: int) 
         tiles = _read_tiles(grids, squares, settings.jpeg_quality)
         written = shards.write_shards(tiles, source, record.folder)
     highest = settings.magnifications[-1]
-    mask = tissue.picture(squares[highest] * grids[highest].extent, grids[highest].extent)
-    storage.write_bytes(storage.join(record.folder, shards.MASK), encode_jpeg(mask))
-    storage.write_bytes(
-        storage.join(record.folder, shards.THUMBNAIL), encode_jpeg(tissue.thumbnail)
-    )
+    extent = grids[highest].extent
+    record = _with_pictures(record, slide, tissue, squares[highest] * extent, extent)
     lacking = ", ".join(f"x{m}" for m in squares if not len(squares[m]))
     area = tissue.mask.sum() * (tissue.cell_extent * slide.mpp / 1000) ** 2
     reason = (
@@ -138,6 +145,58 @@ def _cut(source: SlideSource, record: SlideRecord, settings: Tiling, seed: int) 
         status="done" if written else "blank",
         reason=reason if lacking else "",
         shards=written,
+    )
+
+
+def _cut_spots(
+    source: SlideSource, record: SlideRecord, settings: Tiling, seed: int
+) -> SlideRecord:
+    """Cut a tile around each spot at each magnification, enlarging the image if need be."""
+    centres, quality = np.array([spot[1:3] for spot in source.spots]), settings.jpeg_quality
+    with ExitStack() as stack:
+        try:
+            slide, reason = stack.enter_context(_open_section(source, source.mpp)), ""
+        except UnknownResolutionError:
+            slide = stack.enter_context(_open_section(source, _USUAL_MPP))
+            reason = "An image that records no resolution is taken as x20. Set `mpp` if it is not"
+        if (outside := ((centres < 0) | (centres >= slide.size)).any(1)).any():
+            spot = source.spots[outside.argmax()]
+            raise UserError(
+                f"The spot {spot.sample} is at ({spot.x:g}, {spot.y:g}), outside {source.path}, "
+                f"which is {slide.size[0]} by {slide.size[1]} pixels. Give centres in its pixels."
+            )
+        grids = {m: slide.grid(MPP_AT_X1 / m, TILE_SIZE) for m in settings.magnifications}
+
+        def tiles() -> Iterator[Tile]:
+            for (magnification, grid), spot in product(grids.items(), source.spots):
+                x, y = (round(centre - grid.extent / 2) for centre in (spot.x, spot.y))
+                image = encode_jpeg(grid.read_around(spot.x, spot.y), quality)
+                yield Tile(magnification, x, y, round(grid.extent), image)
+
+        written = shards.write_shards(tiles(), source, record.folder)
+        tissue = find_tissue(slide, settings.gradient_threshold)
+    extent = grids[settings.magnifications[-1]].extent
+    record = _with_pictures(record, slide, tissue, centres - extent / 2, extent)
+    return replace(record, shards=written, reason=reason)
+
+
+def _open_section(source: SlideSource, mpp: float | None) -> AbstractContextManager[Slide]:
+    if not source.image_key:
+        return open_slide(source.path, mpp)
+    with open_container(source.path) as file:
+        pixels = file[source.image_key][..., :3]
+    pixels = np.rint(255 * pixels) if pixels.dtype.kind == "f" else pixels
+    return nullcontext(Slide([array_level(pixels.astype(np.uint8))], mpp or _USUAL_MPP))
+
+
+def _with_pictures(
+    record: SlideRecord, slide: Slide, tissue: Tissue, corners: np.ndarray, extent: float
+) -> SlideRecord:
+    pictures = {shards.MASK: tissue.picture(corners, extent), shards.THUMBNAIL: tissue.thumbnail}
+    for name, pixels in pictures.items():
+        storage.write_bytes(storage.join(record.folder, name), encode_jpeg(pixels))
+    return replace(
+        record,
         mpp=slide.mpp,
         size=list(slide.size),
         origin=list(slide.origin),

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-_SPEED = ("patients_per_second", "seconds", "data_seconds")
+_SPEED = ("patients_per_second", "tiles_per_second", "seconds", "data_seconds")
 # MLflow's tables become unusable with a curve for each of hundreds of DLVs.
 _MOST_DLVS_WITH_CURVES = 10
 _VIEW_KEY = "scores"
@@ -14,7 +14,11 @@ SCORES_VIEW = f"mlflow.sharedViewState.{_VIEW_KEY}"
 
 def scores_table(run_id: str, settings: Sequence[str]) -> dict[str, Any]:
     """Lay out the dashboard's table with the scores, the tuned settings and the datasets."""
-    figures = ["validation/bits", "test/bits", *([] if settings else ["test/foscttm", "test/score"])]
+    figures = [
+        "validation/bits",
+        "test/bits",
+        *([] if settings else ["test/foscttm", "test/score"]),
+    ]
     columns = [f"metrics.`{name}`" for name in figures] + [f"params.`{key}`" for key in settings]
     order = {"orderByKey": columns[0], "orderByAsc": False} if settings else {}
     return {

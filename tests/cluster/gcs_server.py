@@ -1,11 +1,13 @@
 """A stand-in for the part of Google Cloud Storage's JSON API that Arrow calls.
 
-python -m tests.cluster.gcs_server PORT. As in the real store, there are objects but no folders.
+python -m tests.cluster.gcs_server PORT [DELAY]. As in the real store, there are objects but no
+folders. Each request takes DELAY seconds, and /sent gives the bytes that have been sent.
 """
 
 import json
 import re
 import sys
+import time
 import uuid
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -13,6 +15,7 @@ from itertools import count
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 OBJECTS, UPLOADS, GENERATIONS = {}, {}, count(1)
+DELAY, SENT = float([*sys.argv, 0][2]), []
 
 
 def store(name, content):
@@ -42,11 +45,15 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header(name.replace("_", "-"), str(value))
         self.end_headers()
         self.wfile.write(body)
+        SENT.append(len(body))
 
     def serve(self):
         url, body = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length", 0)))
         query, parts = dict(parse_qsl(url.query)), [unquote(p) for p in url.path.split("/")[1:]]
+        time.sleep(DELAY)
         match self.command, parts:
+            case "GET", ["sent"]:
+                self.answer(200, sum(SENT))
             case "POST", ["upload", *_]:
                 name = query.get("name") or json.loads(body)["name"]
                 UPLOADS[key := uuid.uuid4().hex] = name, bytearray()
@@ -90,4 +97,5 @@ class Handler(BaseHTTPRequestHandler):
 
 
 if __name__ == "__main__":
+    ThreadingHTTPServer.request_queue_size = 128
     ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()

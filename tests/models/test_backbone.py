@@ -5,6 +5,7 @@ import timm
 import torch
 from torch import nn
 
+from dlvpm_dist.config.backbones import BackboneSettings
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.models import backbone as module
 from dlvpm_dist.models.backbone import Backbone, Embedder, fold_batch_norms, is_stable_in_float16
@@ -12,9 +13,13 @@ from dlvpm_dist.models.backbone import Backbone, Embedder, fold_batch_norms, is_
 TILES = np.random.default_rng(0).integers(0, 256, (7, 64, 64, 3), np.uint8)
 
 
+def built(name, weights=None, **keys):
+    return Backbone(BackboneSettings(backbone=name, **keys), pretrained=False, weights=weights)
+
+
 def untrained(name):
     torch.manual_seed(0)
-    backbone = Backbone(name, pretrained=False)
+    backbone = built(name)
     for layer in backbone.modules():
         if isinstance(layer, nn.BatchNorm2d):
             for values in (layer.running_var, layer.weight):
@@ -85,15 +90,15 @@ def test_half_precision_is_refused_where_it_would_drown_the_differences():
 def test_weights_from_a_file(tmp_path):
     published, path = timm.create_model("test_resnet"), str(tmp_path / "model.safetensors")
     safetensors.torch.save_file(published.state_dict(), path)
-    loaded = Backbone("test_resnet", weights=path).network
+    loaded = built("test_resnet", path).network
     torch.testing.assert_close(loaded.conv1.state_dict(), published.conv1.state_dict())
-    with pytest.raises(UserError, match="not a safetensors file of 'test_vit'"):
-        Backbone("test_vit", weights=path)
+    with pytest.raises(UserError, match="does not fit the backbone"):
+        built("test_vit", path)
 
 
 def test_an_unknown_name_gets_a_suggestion():
     with pytest.raises(UserError, match="Did you mean 'efficientnet_b0'"):
-        Backbone("efficientnet-b0")
+        built("efficientnet-b0")
 
 
 @pytest.mark.slow

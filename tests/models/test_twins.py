@@ -91,7 +91,7 @@ def test_views_that_agree_by_collapsing_gain_nothing(loss, shape):
 
 def test_iterative_outputs_must_fit_in_a_batch():
     iterative = Twins(objective="iterative")
-    assert [output_width(iterative, batch) for batch in (1024, 256, 30)] == [128, 128, 15]
+    assert [output_width(iterative, batch) for batch in (1024, 256, 30)] == [128, 64, 7]
     assert output_width(Twins(), 30) == 4096
     with pytest.raises(UserError, match=r"batch of 30 tiles\. Lower twins\.outputs"):
         output_width(Twins(objective="iterative", outputs=30), 30)

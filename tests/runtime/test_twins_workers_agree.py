@@ -23,7 +23,7 @@ def gradient(plan, worker, lopsided=False):
     network = plan.network(worker).train()
     loop = Loop(network, Schedule(1, 0), worker.reducer, 0)
     sharing = Reducer() if lopsided else worker.reducer
-    batch = next(plan.feed.batches(range(1), sharing, worker.device, plan.stream))
+    batch = plan.pairs(next(plan.feed.batches(range(1), sharing)), worker.device)
     if lopsided:  # The first worker takes every tile, and the second none.
         count = 0 if worker.reducer.rank else batch.size
         batch = batch._replace(views=batch.views[:, :count], rows=batch.rows[:count])
@@ -46,11 +46,11 @@ def outcomes(tmp_path_factory, ray_cluster):
     folder = tmp_path_factory.mktemp("twins")
     patients, here = tiled_patients(folder, 21), Compute(0, "cpu")
     plans = {case: twins_plan(patients, 11, objective=case[0], outputs=case[1]) for case in CASES}
-    whole = twins_plan(patients, 11, outputs=40, epochs=4)
+    whole = twins_plan(patients, 11, outputs=40, steps=20)
     alone = here.train(partial(everything, plans, whole, None), print)
 
     checkpoint = Checkpoint(str(folder / "state.safetensors"), 0)
-    half = twins_plan(patients, 11, outputs=40, epochs=2)
+    half = twins_plan(patients, 11, outputs=40, steps=16)
     begun = here.train(partial(fit_twins, half, checkpoint=checkpoint), print)
     cloudpickle.register_pickle_by_value(sys.modules[__name__])
     with Compute(2, "cpu") as compute:
@@ -68,7 +68,7 @@ def test_gradients_agree(outcomes, case):
 
 def test_a_fit_begun_in_one_process_ends_the_same_on_two_workers(outcomes):
     alone, together, begun = outcomes
-    assert together["fit"].history[:2] == begun.history
+    assert together["fit"].history[:1] == begun.history
     torch.testing.assert_close(together["fit"].weights, alone["fit"].weights, rtol=0, atol=2e-5)
     moved = alone["fit"].weights["representation.weight"] - begun.weights["representation.weight"]
-    assert moved.abs().max() > 2e-4
+    assert moved.abs().max() > 1e-4

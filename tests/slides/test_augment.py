@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
-import torch
 
-from dlvpm_dist.slides.augment import augment_pairs, augment_pairs_on_device, draw_augmentations
+from dlvpm_dist.slides.augment import augment_pairs, draw_augmentations, turned
 from dlvpm_dist.slides.images import decode_tiles, encode_jpeg
 from dlvpm_dist.slides.shards import read_tiles
 
@@ -46,13 +45,7 @@ def test_new_pixels_are_filled_and_colour_follows_the_draws():
     assert np.abs(views - expected.clip(0, 255)[:, :, None, None]).max() < 2.5
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_the_torch_form_gives_the_same_views(images, device):
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("needs a GPU")
-    tiles = torch.from_numpy(decode_tiles(images)).to(device)
-    views = augment_pairs_on_device(tiles, range(12)).cpu().numpy()
-    difference = np.abs(views.astype(np.int16) - augment_pairs(images, range(12)))
-    assert difference.mean() < 0.5
-    assert difference.max() <= 4
-    assert augment_pairs_on_device(tiles[:0], []).shape == (2, 0, 224, 224, 3)
+def test_turning_gives_all_eight_orientations_and_changes_no_pixel(images):
+    views, plain = turned([images[0]] * 60, range(60)), decode_tiles(images[:1])[0]
+    assert len({view.tobytes() for view in views}) == 8
+    np.testing.assert_array_equal(np.sort(views[3], axis=None), np.sort(plain, axis=None))

@@ -39,8 +39,8 @@ def test_all_outputs_for_a_sample_of_tiles(slide_file, tile, tmp_path, monkeypat
     record = tile(slide_file, sample=r"$\broken$")
     tiles = read_tiles([record], 20, sample_of([record], 20, 9, seed=0)[1])
     table, figures = nuclei_scores(tiles), []
-    save = heatmaps._save
-    monkeypatch.setattr(heatmaps, "_save", lambda f, to: (figures.append(f), save(f, to)))
+    save = heatmaps.save_figure
+    monkeypatch.setattr(heatmaps, "save_figure", lambda f, to: (figures.append(f), save(f, to)))
     heatmaps.write_heat_maps(table, str(tmp_path / "maps"), record)
 
     images = decode_tiles(tiles["image"].to_pylist())

@@ -1,14 +1,15 @@
 from functools import partial
 
+import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
 
 from dlvpm_dist.config.histology import TWINS_OBJECTIVES
-from dlvpm_dist.data.table_streams import stream_here
-from dlvpm_dist.maths.reducer import Reducer
+from dlvpm_dist.slides import shards
+from dlvpm_dist.slides.tile_schedule import TileSchedule
 from dlvpm_dist.training.checkpoint import Checkpoint
 from dlvpm_dist.training.twins import fit_twins
-from dlvpm_dist.training.twins_feed import TileFeed
 from dlvpm_dist.training.worker import Worker
 from tests.histology import tiled_patients, twins_plan
 
@@ -20,30 +21,43 @@ def patients(tmp_path_factory):
     return tiled_patients(tmp_path_factory.mktemp("twins"), 25)
 
 
-def test_an_epoch_takes_one_fresh_tile_from_each_patient(patients):
-    epochs = []
+def visits(schedule, steps, rank=0, workers=1):
+    windows = schedule.windows(steps, rank, workers)
+    return pa.concat_tables(w.read() for w in windows if w.read).to_pandas()
 
-    def watch(reads):
-        tables = list(stream_here(reads))
-        epochs.append({image for table in tables for image in table["image"].to_pylist()})
-        return iter(tables)
 
-    feed = TileFeed(patients, 20, batch_size=10, seed=0)
-    for epoch in range(12):
-        batches = list(feed.batches(range(epoch, epoch + 1), Reducer(), CPU, watch))
-        assert [batch.size for batch in batches] == [9, 8, 8]
-        assert not torch.equal(*batches[0].views)
-    assert {len(tiles) for tiles in epochs} == {25}
-    assert len(set().union(*epochs)) > 70
+def test_a_batch_takes_several_different_tiles_of_a_patient_in_a_small_cohort(patients):
+    taken = visits(TileSchedule(patients, 20, batch_size=60, seed=0), range(12))
+    assert taken.groupby("step")["image"].nunique().tolist() == [60] * 12
+    assert taken["sample"].value_counts().min() >= 24
+
+
+@pytest.mark.parametrize(("tiles_each", "pool"), [(1, 1), (2, 3)])
+def test_steps_are_the_same_on_any_workers_and_after_any_restart(patients, tiles_each, pool):
+    schedule = TileSchedule(patients, 20, 8, 0, tiles_each, pool)
+    whole = visits(schedule, range(20)).query("step >= 7")
+    parts = pd.concat(visits(schedule, range(7, 20), rank, 3) for rank in range(3))
+    parts = parts.sort_values(["step", "place"], kind="stable")
+    pd.testing.assert_frame_equal(parts.reset_index(drop=True), whole.reset_index(drop=True))
+    assert set(whole.groupby("step")["sample"].nunique()) == {8}
+
+
+def test_nearly_every_stored_tile_that_is_read_is_used(tmp_path, monkeypatch):
+    schedule = TileSchedule(tiled_patients(tmp_path, 6, each=48), 20, 12, 0)
+    groups, read = [], shards._read_rows
+    monkeypatch.setattr(
+        shards, "_read_rows", lambda f, rows: groups.extend({*rows // 16}) or read(f, rows)
+    )
+    assert len(visits(schedule, range(32))) == 16 * len(groups) == 32 * 12
 
 
 @pytest.mark.parametrize("objective", TWINS_OBJECTIVES)
 def test_each_objective_trains_the_backbone_and_lowers_its_loss(patients, objective):
     keys = {"objective": objective, "outputs": 4, "dropout": 0, "learning_rate": 0.002}
-    plan = twins_plan(patients, 25, epochs=60, **keys)
+    plan = twins_plan(patients, 25, steps=64, **keys)
     weights, history = fit_twins(plan, Worker(CPU))
     losses = [record["loss"] for record in history]
-    assert sum(losses[-15:]) < sum(losses[:15])
+    assert losses[-1] < losses[0]
     start = plan.network(Worker(CPU)).state_dict()
     changed = {name for name in weights if not torch.equal(weights[name], start[name])}
     assert {"backbone.network.conv1.0.weight", "representation.weight"} <= changed
@@ -55,7 +69,7 @@ def test_an_interrupted_fit_resumes_exactly(patients, tmp_path):
         if record["epoch"] == 2:
             raise KeyboardInterrupt
 
-    plan, epochs = twins_plan(patients, 10, outputs=32), []
+    plan, epochs = twins_plan(patients, 10, outputs=32, steps=60), []
     checkpoint = partial(Checkpoint, str(tmp_path / "state.safetensors"), 0)
     with pytest.raises(KeyboardInterrupt):
         fit_twins(plan, Worker(CPU, emit=stop_after_two), checkpoint())

@@ -45,7 +45,7 @@ class LinearEncoder(StartableEncoder):
         self.linear = ScaledLinear(n_features, n_dlvs)
 
     def start_at(self, start: LinearStart) -> None:
-        self.linear.start_at(torch.from_numpy(start.weights))
+        self.linear.start_at(torch.tensor(start.weights))
 
     def forward(self, features: Tensor) -> Tensor:
         return self.linear(self.noise(features))

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from dlvpm_dist.config.histology import TWINS_OBJECTIVES, Twins
 from dlvpm_dist.errors import UserError
@@ -16,9 +15,10 @@ from dlvpm_dist.models.backbone import Backbone
 from dlvpm_dist.models.noise import Dropout, RowNoises, windows_for
 from dlvpm_dist.models.objective import Objective
 
-_PAPER_OUTPUTS, _PAPER_ITERATIVE_OUTPUTS = 4096, 128
-# In images of 224 pixels. EfficientNet-B0's activations take about 90 MB for each, in float32.
-_IMAGES_AT_ONCE = {"cpu": 4, "cuda": 128}
+PAPER_OUTPUTS, _MOST_ORTHOGONAL = 4096, 128
+# Whitening more outputs than a batch has tiles sets all tiles equally far apart, whatever they
+# show. The loss then asks only that each tile be told from every other, and not what is alike.
+_TILES_FOR_AN_OUTPUT = 4
 
 
 class TilePairs(NamedTuple):
@@ -30,20 +30,19 @@ class TilePairs(NamedTuple):
     """The number of tiles in the global batch."""
 
 
-def output_width(settings: Twins, smallest_batch: int) -> int:
-    if settings.objective != "iterative":
-        return settings.outputs or _PAPER_OUTPUTS
-    if settings.outputs and settings.outputs >= smallest_batch:
+def output_width(settings: Twins, batch_size: int) -> int:
+    if settings.objective == "iterative" and (settings.outputs or 0) >= batch_size:
         raise UserError(
             f"{settings.outputs:,} DLVs cannot be made orthogonal one by one in a batch of "
-            f"{smallest_batch:,} tiles. Lower twins.outputs, or use `objective: whitening`."
+            f"{batch_size:,} tiles. Lower twins.outputs, or use `objective: whitening`."
         )
-    return settings.outputs or min(_PAPER_ITERATIVE_OUTPUTS, smallest_batch // 2)
+    if settings.objective not in ("whitening", "iterative"):
+        return settings.outputs or PAPER_OUTPUTS
+    return settings.outputs or min(_MOST_ORTHOGONAL, batch_size // _TILES_FOR_AN_OUTPUT)
 
 
 class TwinNetwork(Objective):
     may_skip_parameters = True  # A worker with no tiles leaves the backbone out.
-    half_precision = False
 
     def __init__(
         self, backbone: Backbone, settings: Twins, outputs: int, seed: int, reducer: Reducer
@@ -67,22 +66,13 @@ class TwinNetwork(Objective):
         """Embed the global batch, as [2, tiles, outputs] on every worker."""
         indices = torch.cat([batch.rows, batch.rows + batch.size])
         self.noises.start_step(windows_for(indices, self.seed, step))
-        own = self.projector(self.representation(self._features(batch.views.flatten(0, 1))))
+        own = self.projector(self.representation(self.backbone.in_parts(batch.views.flatten(0, 1))))
         spread = own.new_zeros(2 * batch.size, own.shape[1]).index_copy(0, indices, own)
         return self.reducer.sum(spread).unflatten(0, (2, batch.size))
 
-    def _features(self, images: Tensor) -> Tensor:
-        """Run the backbone in checkpointed parts, so that memory does not grow with the batch.
-        BatchNorm is frozen, so the result is the same."""
-        if not len(images):
-            return self.representation.weight.new_zeros(0, self.backbone.n_features)
-        height, width = self.backbone.input_size or images.shape[1:3]
-        at_once = max(1, _IMAGES_AT_ONCE[images.device.type] * 224**2 // (height * width))
-        half = self.half_precision and images.is_cuda and torch.cuda.is_bf16_supported(False)
-        with torch.autocast(images.device.type, torch.bfloat16, enabled=half):
-            *earlier, last = images.split(at_once)
-            parts = [checkpoint(self.backbone, part, use_reentrant=False) for part in earlier]
-            return torch.cat([*parts, self.backbone(last)]).float()
+    def kept_weights(self) -> dict[str, Tensor]:
+        """Give the backbone and the representation layer. The others serve only in training."""
+        return {k: v.cpu() for k, v in self.state_dict().items() if not k.startswith("projector.")}
 
 
 def _dense(n_inputs: int, n_outputs: int, generator: torch.Generator) -> nn.Linear:

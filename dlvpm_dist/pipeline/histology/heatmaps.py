@@ -12,12 +12,15 @@ from dlvpm_dist.compute import Compute
 from dlvpm_dist.console.messages import now_doing, say
 from dlvpm_dist.errors import UserError, some
 from dlvpm_dist.inference.bundle import Bundle
-from dlvpm_dist.inference.tile_scores import PatientSlide, TileScorer, scored_slides
+from dlvpm_dist.inference.tile_scores import DLVS_IN_INDEX, PatientSlide, TileScorer, scored_slides
 from dlvpm_dist.pipeline.histology.tile import Slides
 from dlvpm_dist.pipeline.prepare import Embedded
 from dlvpm_dist.readers.ids.identifiers import respell
 from dlvpm_dist.runs.folder import Draft
+from dlvpm_dist.slides.heatmaps import save_figure, spot_map
 from dlvpm_dist.slides.patients import list_slides
+from dlvpm_dist.slides.sections import spot_table
+from dlvpm_dist.slides.shards import SlideRecord
 
 _SPLITS = {"test": "held out", "train": "training"}
 
@@ -32,11 +35,16 @@ def heatmaps(
 
     def build(draft: Draft) -> None:
         say("Drawing heat maps")
+        now_doing("Drawing heat maps")
         bundle, index = Bundle.load(run.location("model"), run.encoders), []
-        chosen = _choose_patients(job.heatmaps, scores[scores["view"].isin(embedded)])
+        of_spots = [name for name, view in job.histology.items() if view.spots]
+        for name in of_spots:
+            index += _map_sections(run, name, slides[name], draft.location("heatmaps"))
+        of_patients = scores[scores["view"].isin(embedded.keys() - of_spots)]
+        chosen = _choose_patients(job.heatmaps, of_patients) if len(of_patients) else of_patients
         for name, rows in chosen.groupby("view", sort=False):
             means = embedded[name].means
-            every: Sequence[Any] = slides.get(name) or list_slides(*job.histology[name].source)
+            every: Sequence[Any] = slides.get(name) or list_slides(job.histology[name].source)
             listed = dict(
                 zip(respell(list(means.index), cohort.patients), means.index, strict=True)
             )
@@ -52,12 +60,34 @@ def heatmaps(
                 if slide.sample == listed[patient]
             ]
             scorer = TileScorer(bundle, name, draft.location("heatmaps"))
-            now_doing("Drawing heat maps")
             drawings = compute.map(list(scored_slides(scorer, own, compute.infer)))
             index += [picture for pictures in drawings for picture in pictures]
         storage.write_json(draft.location("heatmaps", "index.json"), index)
 
     run.folder.ensure("heatmaps", job.heatmaps, build, ["scores.parquet"])
+
+
+def _map_sections(
+    run: FinishedRun, view: str, records: Sequence[SlideRecord], out: str
+) -> list[dict[str, str]]:
+    """Draw each view's DLVs on some sections, the held-out ones first."""
+    sections, wanted = list_slides(run.job.histology[view].source), run.job.heatmaps
+    table = run.score_table.join(spot_table(sections, run.cohort.patients), "sample", "inner")
+    held_out = table["split"].eq("test").groupby(table["section"]).mean()
+    names = held_out.sort_values(ascending=False, kind="stable").index
+    names = names[:wanted] if isinstance(wanted, int) else names.intersection(wanted)
+    slides = {record.slide: record for record in records}
+    index = []
+    for name in names:
+        record = slides[next(one.name for one in sections if one.sample == name)]
+        split = {1: "held out", 0: "training"}.get(held_out[name], "partly held out")
+        label, spots = f"{name} ({split})", table[table["section"] == name]
+        for number, dlv in enumerate(run.dlv_names if record.shards else (), start=1):
+            file = f"{view}/{record.slide}/{dlv}_map.png"
+            save_figure(spot_map(spots, dlv, record, label), storage.join(out, file))
+            caption = f"{label}: {dlv.upper()} in each view"
+            index += [{"file": file, "caption": caption}] * (number <= DLVS_IN_INDEX)
+    return index
 
 
 def _choose_patients(wanted: int | tuple[str, ...], scores: pd.DataFrame) -> pd.DataFrame:

@@ -15,8 +15,12 @@ from dlvpm_dist.errors import UserError
 from dlvpm_dist.pipeline.check import check_job
 from dlvpm_dist.pipeline.histology.tile import Slides
 from dlvpm_dist.pipeline.job import Job
-from dlvpm_dist.pipeline.prepare import divide_cohort, is_small, prepare_partition
-from dlvpm_dist.readers import read_cohort
+from dlvpm_dist.pipeline.prepare import (
+    divide_cohort,
+    is_small,
+    prepare_partition,
+    read_with_features,
+)
 from dlvpm_dist.readers.ids.identifiers import respell
 from dlvpm_dist.runs.folder import Draft, RunFolder
 from dlvpm_dist.slides.patients import Patients, list_slides, with_tiles
@@ -27,7 +31,7 @@ TrainingTiles = dict[str, dict[int, Patients]]
 
 def rehearse(job: Job, folder: RunFolder, last_stage: str | None) -> None:
     """Prepare and check the cohort with stand-in features, before hours are spent on slides."""
-    if len(job.views) > 1 and is_small(raw := _with_stand_ins(job, _patients(job, {})), job):
+    if len(job.views) > 1 and is_small(raw := with_stand_ins(job, _patients(job, {})), job):
         check_job(job, prepare_partition(raw, divide_cohort(raw, job), job), folder, last_stage)
 
 
@@ -39,7 +43,7 @@ def split(
     patients = _patients(job, slides)
 
     def build(draft: Draft) -> None:
-        partition = divide_cohort(raw := _with_stand_ins(job, patients), job)
+        partition = divide_cohort(raw := with_stand_ins(job, patients), job)
         training, training_slides = set(partition.training), {}
         for name, ids in patients.items():
             spelt = zip(ids, respell(ids, raw.views[name].samples), strict=True)
@@ -75,13 +79,18 @@ def _patients(job: BaseJob, slides: Slides) -> dict[str, list[str]]:
         name: sorted(
             with_tiles(slides[name])
             if name in slides
-            else {source.sample for source in list_slides(*view.source)}
+            else {
+                one.sample for slide in list_slides(view.source) for one in slide.spots or [slide]
+            }
         )
         for name, view in job.histology.items()
     }
 
 
-def _with_stand_ins(job: BaseJob, patients: dict[str, list[str]]) -> RawCohort:
+def with_stand_ins(
+    job: BaseJob, patients: dict[str, list[str]], known: dict[str, pd.DataFrame] | None = None
+) -> RawCohort:
+    """Read the cohort, with noise for the histology views whose features are not `known`."""
     random, width = np.random.default_rng(0), 100 * job.model.n_dlvs
     noise = {v: pd.DataFrame(random.random((len(p), width)), p) for v, p in patients.items()}
-    return read_cohort(job.views | {v: t.add_prefix("f") for v, t in noise.items()}, job.clinical)
+    return read_with_features(job, {v: t.add_prefix("f") for v, t in noise.items()} | (known or {}))
