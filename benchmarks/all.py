@@ -41,6 +41,8 @@ BENCHMARKS = [
     ["slides", "augment", TILES],
     ["slides", "embed", TILES],
     ["twins"],
+    ["spots"],
+    ["prediction"],
 ]
 
 for name, *arguments in BENCHMARKS:

@@ -2,7 +2,7 @@
 
 python benchmarks/twins.py [lung] [mnist] [widths] [feeding]
 
-Each image is a patient. Every objective trains one small untrained network for the same steps on
+Each image is a patient. Every objective trains a small untrained network for the same steps on
 half of them, and a logistic probe on the backbone's features is tested on the other half.
 """
 
@@ -14,17 +14,20 @@ import time
 import urllib.request
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import cv2
 import large_cohorts
 import numpy as np
 import pandas as pd
+import timm
 import torch
 from measuring import reference_data, run_parts, timed
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from torch import nn
 
 from dlvpm_dist.compute import Compute
 from dlvpm_dist.config.backbones import BackboneSettings
@@ -51,22 +54,29 @@ def tiled(paths, out):
     return with_tiles(tile_cohort(sources, out, Tiling(), 0, run_in_turn))
 
 
-def small_backbone(size, seed):
-    torch.manual_seed(seed)
-    settings = BackboneSettings(
-        backbone="test_resnet", input_size=size, backbone_options={"zero_init_last": False}
-    )
-    return Backbone(settings, pretrained=False)
+@timm.models.register_model
+def four_convolutions(*_, **__):
+    """A network small enough to learn from nothing on a CPU."""
+    layers = []
+    for inputs, outputs in pairwise([3, 16, 32, 64, 96]):
+        stride = 1 if outputs == 96 else 2
+        layers += nn.Conv2d(inputs, outputs, 3, stride, 1), nn.GroupNorm(4, outputs), nn.ReLU()
+    network = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    network.head_hidden_size = 96
+    network.pretrained_cfg = {"input_size": (3, 32, 32), "mean": (0.5,) * 3, "std": (0.25,) * 3}
+    return network
 
 
-def probed(labels, patients, size, contenders, seeds=SEEDS):
+def probed(labels, patients, network, size, contenders, seeds=SEEDS):
     stored = read_tiles([patients[name][0] for name in labels.index], 20)
     tiles, accuracies = decode_tiles(stored["image"].to_pylist()), {}
     for seed in seeds:
         trains = labels.index.isin(labels.groupby(labels).sample(frac=0.5, random_state=seed).index)
         schedule = TileSchedule({p: patients[p] for p in labels.index[trains]}, 20, BATCH, seed)
         for keys in [None, *contenders]:
-            backbone = small_backbone(size, seed)
+            torch.manual_seed(seed)
+            settings = BackboneSettings(backbone=network, input_size=size)
+            backbone = Backbone(settings, pretrained=False)
             if keys:
                 twins = Twins(steps=STEPS, learning_rate=0.001, hidden=(512, 512), **keys)
                 fit = fit_twins(TwinsPlan(backbone, twins, schedule), Worker(torch.device("cpu")))
@@ -81,12 +91,14 @@ def probed(labels, patients, size, contenders, seeds=SEEDS):
     print(pd.DataFrame(accuracies).mean().round(3).to_string())
 
 
-def lung(contenders=OBJECTIVES, seeds=SEEDS):
+def lung():
     folder = reference_data("tiles_lung_he")
     labels = pd.read_csv(folder / "labels.tsv", sep="\t", index_col="path")["label"]
     with tempfile.TemporaryDirectory() as scratch:
         patients = tiled({name: folder / name for name in labels.index}, scratch)
-        probed(labels, patients, 64, contenders, seeds)
+        for network in ("four_convolutions", "test_convnext"):
+            print(network)
+            probed(labels, patients, network, 64, OBJECTIVES[:1])
 
 
 def mnist(contenders=OBJECTIVES, seeds=SEEDS):
@@ -97,12 +109,12 @@ def mnist(contenders=OBJECTIVES, seeds=SEEDS):
         paths = {name: f"{scratch}/{name}.png" for name in labels.index}
         for path, image in zip(paths.values(), np.concatenate(halves, axis=2), strict=True):
             cv2.imwrite(path, np.rint(255 * image).astype(np.uint8))
-        probed(labels, tiled(paths, f"{scratch}/tiles"), 32, contenders, seeds)
+        probed(labels, tiled(paths, f"{scratch}/tiles"), "four_convolutions", 32, contenders, seeds)
 
 
 def widths():
-    """Whitening on either side of the batch's size."""
-    mnist([{"outputs": outputs} for outputs in (16, 48, 128, 4096)], SEEDS[:1])
+    """Whitening on either side of the batch's size. The default has 16 outputs."""
+    mnist([{"outputs": outputs} for outputs in (48, 128, 4096)], SEEDS[:1])
 
 
 def waiting(feed, steps, step_seconds, worker):

@@ -16,6 +16,7 @@ VERSIONS = {
     "split": 1,
     "twins": 1,
     "embedder": 2,
+    "predictor": 1,
     "example": 1,
 }
 

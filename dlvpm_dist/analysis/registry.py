@@ -16,6 +16,7 @@ _PURPOSES = {
     "survival:Survival": "Relate the DLVs to survival: hazard ratios, C-index and Kaplan-Meier.",
     "association:Association": "Test the DLVs against clinical columns, or any other table.",
     "probe:Probe": "Predict samples' labels from each view with a single linear layer.",
+    "predictability:Predictability": "Find how well the other views predict each feature.",
     "attribution:Attributions": "Share out each sample's DLVs among its features.",
     "spatial:Spatial": "Test one slide's tile DLVs against its Xenium transcripts.",
 }

@@ -17,6 +17,8 @@ class Preprocessing(Section):
     Default: recognised from the values, unless `transform` is `none`."""
     log: bool = False
     """Take log2(x + 1) first, as for TPM or intensities. Counts are always logged."""
+    only_features: Names = ()
+    """Keep only these features, such as a panel's genes. They match as a new cohort's do."""
     top_variance: Annotated[float, Field(gt=0)] | None = None
     """Keep the most variable features: a share below 1, or a count. 1 keeps them all."""
     transform: Transform | None = None

@@ -27,7 +27,7 @@ from dlvpm_dist.config.histology import HistologyInput
 from dlvpm_dist.config.inputs import MatrixInput, TableInput
 from dlvpm_dist.config.model import EncoderSettings, Model, Train
 from dlvpm_dist.config.presets import with_preset
-from dlvpm_dist.config.section import Names, Section
+from dlvpm_dist.config.section import Location, Names, Section
 from dlvpm_dist.config.tune import Tune
 
 MOST_VIEWS = 32
@@ -141,6 +141,9 @@ class FitSettings(Settings):
 
 class View(MatrixInput, ViewSettings):
     """A data type. The path alone will do."""
+
+    only_features_in: Location | None = None
+    """A file of further `only_features`, one on each line."""
 
     @model_validator(mode="before")
     @classmethod

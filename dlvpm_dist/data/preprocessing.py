@@ -51,6 +51,17 @@ class Preprocessor:
             return _gaps_to_zero(_interpolate(values, self.quantiles, self.normal_scores))
         return self._rescaled(values, slice(None))
 
+    def undone(self, prepared: np.ndarray) -> np.ndarray:
+        """Map preprocessed values back to their own scale, but for any log."""
+        if self.transform == "rank_normal":
+            return _interpolate(prepared, self.normal_scores, self.quantiles)
+        return prepared if self.transform == "none" else prepared * self.divisor + self.mean
+
+    def in_own_units(self, prepared: np.ndarray) -> np.ndarray:
+        """Map them back all the way. Counts come out at the training samples' median depth."""
+        values = self.undone(prepared).clip(self.low, self.high)
+        return np.exp2(values) - 1 if self.log else values
+
     def in_kind(self, raw: Block) -> np.ndarray | SparseView:
         """Preprocess values, which stay sparse if they are."""
         return self.sparsely(raw) if issparse(raw) else self(raw)

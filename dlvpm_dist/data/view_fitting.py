@@ -10,13 +10,14 @@ import pandas as pd
 from dlvpm_dist.config.cohort import Preprocessing
 from dlvpm_dist.data.blocks import Block
 from dlvpm_dist.data.counts import DepthScaling, are_counts, may_be_counts
+from dlvpm_dist.data.feature_names import match_features
 from dlvpm_dist.data.feature_summary import FeatureSummary
 from dlvpm_dist.data.matrix import Matrix
 from dlvpm_dist.data.pieces import AlignedView, Recipe, Runner
 from dlvpm_dist.data.preprocessing import fit_preprocessor, varying_features
 from dlvpm_dist.data.sparse_view import ViewValues
 from dlvpm_dist.data.variance_filter import most_variable
-from dlvpm_dist.errors import UserError
+from dlvpm_dist.errors import UserError, some
 
 MOST_FEATURES = 500_000
 # A stored cell takes twice the memory of a dense one, and about twice the time in a product.
@@ -75,9 +76,10 @@ def fit_view(
     log = options.log or depth is not None
     summary = fitted.summary(log) if log else summary
     top_variance = options.top_variance
-    if filters_as_paper and top_variance is None:
+    if filters_as_paper and top_variance is None and not options.only_features:
         top_variance = _share_kept_by_paper(matrix.features, summary, notes)
-    columns = _columns(matrix.features, fitted, summary, log, top_variance, notes)
+    listed = _listed(matrix.features, options.only_features, notes)
+    columns = _columns(matrix.features, listed, fitted, summary, log, top_variance, notes)
     summary = summary[columns]
 
     view = AlignedView.of(matrix, samples, runner)
@@ -143,8 +145,26 @@ def _share_kept_by_paper(
     return share
 
 
+def _listed(features: Sequence[str], wanted: Sequence[str], notes: list[str]) -> np.ndarray:
+    """Find the columns of the features that the job lists, or give all if it lists none."""
+    if not wanted:
+        return np.arange(len(features))
+    found = match_features(wanted, features)
+    absent = [name for name, column in zip(wanted, found, strict=True) if column < 0]
+    if len(absent) == len(wanted):
+        raise UserError(
+            f"it has none of its `only_features` ({some(wanted)}), but {some(features)}."
+        )
+    lacks = f". It lacks {some(absent, 10)}" if absent else ""
+    notes.append(
+        f"Kept {len(wanted) - len(absent):,} of the {len(wanted):,} listed features{lacks}"
+    )
+    return np.unique(found[found >= 0])
+
+
 def _columns(
     features: Sequence[str],
+    listed: np.ndarray,
     fitted: AlignedView,
     summary: FeatureSummary,
     is_logged: bool,
@@ -152,11 +172,11 @@ def _columns(
     notes: list[str],
 ) -> np.ndarray:
     columns, top = varying_features(features, summary), top_variance or 1
-    if not len(columns):
+    if not len(columns := columns[np.isin(columns, listed)]):
         raise UserError("no feature varies between the training samples.")
-    if constant := len(features) - len(columns):
+    if constant := len(listed) - len(columns):
         notes.append(f"Dropped {constant:,} features that do not vary in training samples")
-    if (count := int(top) if top > 1 else max(1, round(top * len(features)))) < len(columns):
+    if (count := int(top) if top > 1 else max(1, round(top * len(listed)))) < len(columns):
         columns = most_variable(fitted, summary, is_logged, columns, count, notes)
     if len(columns) > MOST_FEATURES:
         raise UserError(

@@ -12,19 +12,22 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
+from dlvpm_dist import formats, storage
 from dlvpm_dist.compute import Compute
 from dlvpm_dist.config.cohort import Split
 from dlvpm_dist.config.loading import validated
 from dlvpm_dist.config.new_cohort import Scoring
 from dlvpm_dist.console.messages import heartbeat
 from dlvpm_dist.console.progress import epoch_progress
-from dlvpm_dist.data.matrix import Matrix
+from dlvpm_dist.data.cohort import Cohort
+from dlvpm_dist.data.matrix import Matrix, RawCohort
 from dlvpm_dist.data.score_table import dlv_names
 from dlvpm_dist.data.splits import divide
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.estimator import inputs, parameters
 from dlvpm_dist.inference.bundle import Bundle
-from dlvpm_dist.inference.scoring import agreement_of, score_view
+from dlvpm_dist.inference.prediction import predicted_view, with_predictor
+from dlvpm_dist.inference.scoring import ScoredView, agreement_of, score_view
 from dlvpm_dist.maths.agreement import Agreement
 from dlvpm_dist.pipeline.prepare import prepare_partition
 from dlvpm_dist.readers import read_cohort
@@ -42,7 +45,8 @@ class DLVPM(BaseEstimator):
 
     The parameters are the job keys of the same names, and None stands for the job's default.
     `preprocess` is the key `transform`. It, `counts`, `log`, `top_variance`, `sparsity`, `encoder`,
-    `encoder_options`, `dropout`, `input_noise`, `l1` and `l2` take one value or a dict by view.
+    `encoder_options`, `dropout`, `input_noise`, `l1` and `l2` take one value or a dict by view,
+    and `only_features` a dict.
     An encoder may be an `nn.Module`, which is copied, and `edges` may be a path matrix.
 
     After `fit`: `views_`, `feature_names_` (by view), `history_` and `account_`.
@@ -67,6 +71,7 @@ class DLVPM(BaseEstimator):
     preprocess: str | Mapping[str, str] | None = None
     counts: bool | Mapping[str, bool] | None = None
     log: bool | Mapping[str, bool] | None = None
+    only_features: Mapping[str, Sequence[str]] | None = None
     top_variance: float | Mapping[str, float] | None = None
     sparsity: float | Mapping[str, float] | None = None
     epochs: int | None = None
@@ -107,6 +112,7 @@ class DLVPM(BaseEstimator):
         bundle = Bundle.of(plan, result.weights, cohort, settings.without_files())
         self.bundle_ = replace(bundle, columns=columns)
         self.history_, self.account_ = result.history, cohort.account
+        self._training: Cohort | str | None = cohort
 
     def transform(
         self,
@@ -130,7 +136,7 @@ class DLVPM(BaseEstimator):
         scores = {}
         for view, given in named.items():
             rows = inputs.RowsAsGiven.read(self.bundle_, view, given)
-            frame = self._score(view, rows.matrix, rows.confounds(table), options)
+            frame = self._score(view, rows.matrix, rows.confounds(table), options).scores
             scores[view] = rows.shaped_like_given(frame)
         return list(scores.values()) if isinstance(views, list | tuple) else scores
 
@@ -138,9 +144,32 @@ class DLVPM(BaseEstimator):
         self.fit(views, y, confounds=confounds)
         return self.transform(views, confounds=confounds, check_scale=False)
 
+    def predict(self, views: Any, target: str, **options: Any) -> pd.DataFrame:
+        """Predict the view `target`, in its own units, for each sample that has any other view.
+
+        `prediction_accuracy` says which features to trust. Options as in `transform`.
+        """
+        self.bundle_ = with_predictor(self._bundle, [target], self._training)
+        named = {
+            view: given for view, given in self._inputs(views, None)[0].items() if view != target
+        }
+        if not named:
+            raise UserError(f"To predict {target}, give another view.")
+        scored = self._scored(
+            read_cohort(named, known_features=self.feature_names_), named, options
+        )
+        return pd.concat(predicted_view(self.bundle_, target, scored))
+
+    def prediction_accuracy(self, target: str) -> pd.DataFrame:
+        """Each feature's held-out correlation with its prediction: `r` from all the other views,
+        and `r_from_VIEW` from each alone. Logged views are judged on the log scale."""
+        self.bundle_ = with_predictor(self._bundle, [target], self._training)
+        assert self.bundle_.predictor
+        return self.bundle_.predictor.target(target).accuracy
+
     def score(self, views: Any, y: None = None, *, confounds: Any = None, **options: Any) -> float:
         """The redundancy-free mean correlation over edges and DLVs. Options as in `transform`."""
-        return self._agreement(views, confounds, _scoring(**options)).score
+        return self._agreement(views, confounds, options).score
 
     def bits(self, views: Any, y: None = None, *, confounds: Any = None, **options: Any) -> float:
         """What one view's DLVs say about which sample of a linked view is its match.
@@ -148,15 +177,15 @@ class DLVPM(BaseEstimator):
         Compare models by this: a bent copy of a factor raises `score`, but earns no bits. As a
         scikit-learn scorer, it is `scoring=DLVPM.bits`. Options as in `transform`.
         """
-        return self._agreement(views, confounds, _scoring(**options)).bits
+        return self._agreement(views, confounds, options).bits
 
     def foscttm(self, views: Any, *, confounds: Any = None, **options: Any) -> float:
         """The share of samples closer than the true match. Options as in `transform`."""
-        return self._agreement(views, confounds, _scoring(**options)).foscttm
+        return self._agreement(views, confounds, options).foscttm
 
     def correlations(self, views: Any, *, confounds: Any = None, **options: Any) -> pd.DataFrame:
         """Pearson's r for each edge and DLV. Options as in `transform`."""
-        agreement = self._agreement(views, confounds, _scoring(**options))
+        agreement = self._agreement(views, confounds, options)
         index = pd.MultiIndex.from_tuples([edge[:2] for edge in agreement.edges], names=["a", "b"])
         return pd.DataFrame(agreement.correlations, index, self.get_feature_names_out())
 
@@ -165,6 +194,7 @@ class DLVPM(BaseEstimator):
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Save the model in a folder or at a URI. It replaces only an earlier model."""
+        self._settle_predictor()
         self._bundle.save_in_place(os.fspath(folder))
 
     @property
@@ -180,6 +210,17 @@ class DLVPM(BaseEstimator):
         check_is_fitted(self)
         return self.bundle_
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the predictor, and not the training samples."""
+        if "_training" not in vars(self):
+            return super().__getstate__()
+        self._settle_predictor()
+        return super().__getstate__() | {"_training": None}
+
+    def _settle_predictor(self) -> None:
+        if self._bundle and self._training is not None:
+            self.bundle_ = with_predictor(self.bundle_, self.views_, self._training)
+
     def _inputs(self, views: Any, confounds: Any) -> tuple[dict[str, Any], pd.DataFrame | None]:
         bundle = self._bundle
         named = inputs.named_views(views, bundle.architecture.views)
@@ -192,20 +233,31 @@ class DLVPM(BaseEstimator):
 
     def _score(
         self, view: str, matrix: Matrix, confounds: pd.DataFrame | None, options: Scoring
-    ) -> pd.DataFrame:
+    ) -> ScoredView:
         # A model that was trained on a GPU must still score where there is none.
         infer = Compute(0, "cpu" if self.device == "cpu" else "auto").infer
         scored = score_view(self.bundle_, view, matrix, confounds, options, infer=infer)
         for caution in scored.cautions:
             warnings.warn(f"View '{view}': {caution}", stacklevel=3)
-        return scored.scores
+        return scored
 
-    def _agreement(self, views: Any, confounds: Any, options: Scoring) -> Agreement:
+    def _scored(
+        self, raw: RawCohort, named: Mapping[str, Any], options: Any
+    ) -> dict[str, ScoredView]:
+        return {
+            view: self._score(
+                view,
+                inputs.with_trained_columns(self.bundle_, view, named[view], matrix),
+                raw.clinical,
+                _scoring(**options),
+            )
+            for view, matrix in raw.views.items()
+        }
+
+    def _agreement(self, views: Any, confounds: Any, options: Any) -> Agreement:
         named, table = self._inputs(views, confounds)
-        raw, frames = read_cohort(named, table, known_features=self.feature_names_), {}
-        for view, matrix in raw.views.items():
-            matrix = inputs.with_trained_columns(self.bundle_, view, named[view], matrix)
-            frames[view] = self._score(view, matrix, raw.clinical, options)
+        raw = read_cohort(named, table, known_features=self.feature_names_)
+        frames = {view: one.scores for view, one in self._scored(raw, named, options).items()}
         agreement = agreement_of(self.bundle_, frames, None if table is None else raw.clinical)
         if not agreement.edges:
             needed = self.bundle_.architecture.n_dlvs + 2
@@ -223,6 +275,8 @@ def load(folder: str | os.PathLike[str], encoders: Mapping[str, Encoder] | None 
     saved = parameters.parameters_of(bundle.settings, encoders or {})
     estimator.set_params(**{name: saved[name] for name in estimator.get_params() if name in saved})
     estimator.bundle_ = bundle
+    is_run = formats.has_manifest(location := storage.absolute(os.fspath(folder)), "run")
+    estimator._training = location if is_run else None
     return estimator
 
 

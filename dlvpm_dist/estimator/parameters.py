@@ -21,7 +21,7 @@ _BY_VIEW = {
     name: name
     for name in (*EncoderSettings.model_fields, "counts", "log", "top_variance", "sparsity")
 }
-_BY_VIEW["preprocess"] = "transform"
+_BY_VIEW |= {"only_features": "only_features", "preprocess": "transform"}
 
 
 def settings_of(
@@ -73,7 +73,9 @@ def placed(
     """A module gets all of its view's columns as they were given, unless some are selected."""
     return {
         view: module
-        if settings.views[view].top_variance not in (None, 1) or settings.views[view].sparsity
+        if (own := settings.views[view]).top_variance not in (None, 1)
+        or own.sparsity
+        or own.only_features
         else OriginalColumns(module, cohort.preprocessors[view].features, columns[view])
         for view, module in modules.items()
     }

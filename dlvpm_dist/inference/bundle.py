@@ -23,6 +23,7 @@ from dlvpm_dist.data.preprocessing import Preprocessor
 from dlvpm_dist.data.sparse_view import SparseView, ViewValues
 from dlvpm_dist.data.stored_preprocessing import load_preprocessing, save_preprocessing
 from dlvpm_dist.errors import UserError, naming_view, some, suggestion
+from dlvpm_dist.inference.predictor import Predictor
 from dlvpm_dist.interrupts import uninterrupted
 from dlvpm_dist.maths.devices import in_full_precision
 from dlvpm_dist.models.architecture import Architecture
@@ -51,6 +52,8 @@ class Bundle:
     """For a fit from Python: all of each view's columns, in the order given."""
     embedders: dict[str, str] = field(default_factory=dict)
     """For each histology view: the folder of the networks that turn slides into its features."""
+    predictor: Predictor | None = None
+    """Of missing views. It is fitted when it is first needed, and when a model is saved alone."""
 
     @classmethod
     def of(
@@ -123,6 +126,8 @@ class Bundle:
         weights = tensors_to_bytes(self.network.state_dict())
         storage.write_bytes(storage.join(folder, "weights.safetensors"), weights)
         save_preprocessing(folder, self.preprocessors, self.confounds)
+        if self.predictor:
+            self.predictor.save(folder)
         manifest = {
             "architecture": self.architecture.model_dump(),
             "settings": self.settings,
@@ -188,7 +193,11 @@ class Bundle:
             raise UserError(f"The weights in {folder} do not fit the encoders: {error}") from error
         folders = {view: storage.join(folder, "embedders", view) for view in architecture.views}
         embedders = {v: own for v, own in folders.items() if formats.has_manifest(own, "embedder")}
-        return cls(network, preprocessors, confounds, settings, columns, embedders)
+        features = {view: one.features for view, one in preprocessors.items()}
+        predictor = (
+            Predictor.load(folder, features) if "predictor.json" in manifest["files"] else None
+        )
+        return cls(network, preprocessors, confounds, settings, columns, embedders, predictor)
 
 
 def _stored_files(folder: str) -> dict[str, str]:

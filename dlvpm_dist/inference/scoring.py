@@ -43,6 +43,8 @@ class ScoredView:
     notes: list[str]
     cautions: list[str]
     """What a user must know even if they read no account."""
+    components: pd.DataFrame | None = None
+    """What the model's predictor reads, if it has one."""
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -130,13 +132,15 @@ class _Scorer:
 
         depths = None if transferred or units_fault else self._technical_depths(runner)
         coded = None if clinical is None else bundle.confounds.encode(clinical, matrix.samples)
-        scores = self._scores(new, normalize, bundle.confound_columns(self.view, coded, depths))
+        outputs = self._scores(new, normalize, bundle.confound_columns(self.view, coded, depths))
+        scores, reduced = np.split(outputs, [bundle.architecture.n_dlvs], axis=1)
         index = pd.Index(matrix.samples, name="sample")
         if not (finite := np.isfinite(scores).all(1)).all():
             raise UserError(f"the values of {some(index[~finite])} are too large to score.")
         scores = orthonormalized(scores) if transferred else scores
         frame = pd.DataFrame(scores, index, dlv_names(scores.shape[1]))
-        return ScoredView(frame, coverage, transferred, self.notes, self.cautions)
+        components = pd.DataFrame(reduced, index) if reduced.size else None
+        return ScoredView(frame, coverage, transferred, self.notes, self.cautions, components)
 
     def _scores(
         self, new: NewView, normalize: Callable[[Block], ViewValues], confounds: np.ndarray | None
@@ -298,9 +302,10 @@ def _scoring_model(bundle: Bundle, view: str, device: str) -> Callable[[pa.Table
 
     def score(table: pa.Table) -> pa.Table:
         confounds = matrix_of(table["confounds"]) if "confounds" in table.column_names else None
-        return pa.table(
-            {"scores": list_column(placed.scores(view, view_of(table, "view"), confounds))}
-        )
+        outputs = [placed.scores(view, values := view_of(table, "view"), confounds)]
+        if bundle.predictor:
+            outputs.append(bundle.predictor.components[view].of(values))
+        return pa.table({"scores": list_column(np.hstack(outputs, dtype=np.float32))})
 
     return score
 

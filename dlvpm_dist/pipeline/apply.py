@@ -14,6 +14,7 @@ from dlvpm_dist.config.locations import resolve_location
 from dlvpm_dist.config.new_cohort import NewCohort, Scoring
 from dlvpm_dist.console.messages import heartbeat, say, show_table
 from dlvpm_dist.console.results import figure, show_account
+from dlvpm_dist.data.matrix import RawCohort
 from dlvpm_dist.data.score_table import read_parquet, score_table, write_parquet
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.inference.bundle import Bundle
@@ -48,19 +49,8 @@ def apply(
         compute.check(path)
         folder.holds_back = True
         folder.drop("apply", but=["", *of_slides])
-        views: dict[str, Any] = dict(cohort.views)
-        for view in sorted(of_slides):
-            from dlvpm_dist.pipeline.histology.embed import embed_new_cohort
-
-            embedders = bundle.embedders[view]
-            views[view] = embed_new_cohort(embedders, view, views[view].path, folder, compute)
-        known = {view: one.features for view, one in bundle.preprocessors.items()}
-        raw = read_cohort(views, cohort.clinical, known_features=known)
+        raw, scored = score_cohort(bundle, cohort, options, folder, compute)
         confounds = _confounds(bundle, raw.clinical)
-        scored = {
-            view: score_view(bundle, view, matrix, confounds, options, compute.map, compute.infer)
-            for view, matrix in raw.views.items()
-        }
         frames = {view: one.scores for view, one in scored.items()}
         agreement = agreement_of(bundle, frames, confounds)
         manifest = _manifest(model, cohort, options, scored, raw.notes)
@@ -77,8 +67,27 @@ def apply(
         # A new key drops any analyses of the scores that these replace.
         folder.ensure("apply", uuid.uuid4().hex, build)
         folder.publish()
-    _show(scored, raw.notes, agreement)
+    show_scoring(scored, raw.notes, agreement)
     say(f"The scores are in {storage.join(out, 'scores.parquet')}")
+
+
+def score_cohort(
+    bundle: Bundle, cohort: NewCohort, options: Scoring, folder: RunFolder, compute: Compute
+) -> tuple[RawCohort, dict[str, ScoredView]]:
+    """Read and score each view. Slides are first tiled and embedded in the folder."""
+    views: dict[str, Any] = dict(cohort.views)
+    for view in sorted(bundle.embedders.keys() & views.keys()):
+        from dlvpm_dist.pipeline.histology.embed import embed_new_cohort
+
+        embedders = bundle.embedders[view]
+        views[view] = embed_new_cohort(embedders, view, views[view].path, folder, compute)
+    known = {view: one.features for view, one in bundle.preprocessors.items()}
+    raw = read_cohort(views, cohort.clinical, known_features=known)
+    confounds = _confounds(bundle, raw.clinical)
+    return raw, {
+        view: score_view(bundle, view, matrix, confounds, options, compute.map, compute.infer)
+        for view, matrix in raw.views.items()
+    }
 
 
 def _refuse_to_replace(folder: RunFolder, cohort: NewCohort, embeds: bool, overwrite: bool) -> None:
@@ -138,15 +147,15 @@ def _manifest(
     }
 
 
-def _show(
-    scored: Mapping[str, ScoredView], read: Mapping[str, list[str]], agreement: Agreement
+def show_scoring(
+    scored: Mapping[str, ScoredView], read: Mapping[str, list[str]], agreement: Agreement | None
 ) -> None:
     account = {
         f"View {view}": [*read[view], *one.notes, f"Scored {len(one.scores):,} samples"]
         for view, one in scored.items()
     }
     show_account(account | ({"Clinical table": read["clinical"]} if "clinical" in read else {}))
-    if agreement.edges:
+    if agreement and agreement.edges:
         rows = [
             [" - ".join(e["views"]), f"{e['patients']:,}", f"{np.mean(e['correlations']):.3f}"]
             + [figure(e[name], name) for name in ("bits", "foscttm")]

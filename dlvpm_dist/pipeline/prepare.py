@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from dlvpm_dist.compute import Compute
-from dlvpm_dist.config.job import BaseJob, Settings
+from dlvpm_dist.config.job import BaseJob, Settings, View, ViewSettings
 from dlvpm_dist.console.messages import now_doing
 from dlvpm_dist.console.results import show_account
 from dlvpm_dist.data.cohort import Cohort
@@ -21,6 +21,7 @@ from dlvpm_dist.data.splits import Partition, divide
 from dlvpm_dist.data.stored_cohort import load_cohort, save_cohort
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.readers import read_cohort, read_ids
+from dlvpm_dist.readers.ids.id_lists import listed_ids
 from dlvpm_dist.runs.folder import Draft, RunFolder
 
 
@@ -120,7 +121,16 @@ def prepare_partition(
     """Preprocess the cohort: in this process if it is small, or there is no folder for shards."""
     if not folder or is_small(raw, settings):
         folder, runner = None, run_in_turn
+    views = {name: _with_listed_features(view) for name, view in settings.views.items()}
+    settings = settings.model_copy(update={"views": views})
     return prepare_cohort(raw, partition, settings, partial(_selected, settings), folder, runner)
+
+
+def _with_listed_features(view: ViewSettings) -> ViewSettings:
+    if not (isinstance(view, View) and view.only_features_in):
+        return view
+    listed = *view.only_features, *listed_ids(view.only_features_in)
+    return view.model_copy(update={"only_features": listed})
 
 
 def _selected(settings: Settings, sample: Rows) -> dict[str, np.ndarray]:

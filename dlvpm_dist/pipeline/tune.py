@@ -18,7 +18,7 @@ from dlvpm_dist.tracking.tracker import Tracker
 from dlvpm_dist.training.worker import Record
 from dlvpm_dist.tuning.ledger import Ledger, standing
 from dlvpm_dist.tuning.search import search_of
-from dlvpm_dist.tuning.space import TRIALS, best_settings
+from dlvpm_dist.tuning.space import TRIALS, best_settings, own_settings
 from dlvpm_dist.tuning.trial import Sweep, common_starts, run_trial, solve_start
 
 
@@ -48,7 +48,7 @@ def tune(
 
 def _sweep(job: BaseJob, cohort: Cohort, compute: Compute, tracker: Tracker, draft: Draft) -> None:
     assert job.tune
-    search = search_of(job.tune, job.seed)
+    search = search_of(job.tune, job.seed, own_settings(job, job.tune.space))
     log = TrialLog(tracker, search.size)
     ledger = Ledger(draft.location("tuning/trials"), search, job.tune.asha, log.record, log.end)
     sweep = Sweep(job, cohort.shards.folder, cohort.pretrained, draft.scratch())

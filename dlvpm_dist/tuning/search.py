@@ -21,7 +21,8 @@ _GENERATIONS, _FEWEST_IN_GENERATION = 5, 4
 class Search:
     """Proposes settings that were all known from the start."""
 
-    def __init__(self, tune: Tune, seed: int) -> None:
+    def __init__(self, tune: Tune, seed: int, own: Settings | None = None) -> None:
+        """`own` holds the values that the job has without the sweep."""
         random = np.random.default_rng([seed, streams.TRIALS])
         self.space, self.size, self.proposed = tune.space, tune.size, 0
         if tune.search == "grid":
@@ -31,6 +32,8 @@ class Search:
         self.planned = [self._trial(number, point) for number, point in enumerate(points)]
         if tune.asha:  # A grid's own order might bring ever better trials, and stop none.
             self.planned = [self.planned[i] for i in random.permutation(self.size)]
+            # The first trial is never stopped, so halving cannot lose to the job's own settings.
+            self.planned.sort(key=lambda trial: trial[1] != own)
 
     def propose(self, ended: Mapping[str, Summary]) -> tuple[str, Settings] | None:
         """Give the next trial's name and settings, if there is one yet."""
@@ -73,8 +76,8 @@ class OptunaSearch(Search):
         self.planned.append(self._trial(trial.number, point))
 
 
-def search_of(tune: Tune, seed: int) -> Search:
-    return (OptunaSearch if tune.search == "optuna" else Search)(tune, seed)
+def search_of(tune: Tune, seed: int, own: Settings | None = None) -> Search:
+    return OptunaSearch(tune, seed) if tune.search == "optuna" else Search(tune, seed, own)
 
 
 def _draw(values: list[Any] | Range, random: np.random.Generator) -> Any:

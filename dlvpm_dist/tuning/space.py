@@ -1,6 +1,6 @@
 """The job that a trial stands for."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 from dlvpm_dist.config.job import BaseJob
@@ -14,6 +14,16 @@ TRIALS = "tuning/trials.json"
 def best_settings(results: Mapping[str, Any]) -> dict[str, Any]:
     """Give the keys that the best trial set, from the content of trials.json."""
     return next(one["settings"] for one in results["trials"] if one["name"] == results["best"])
+
+
+def own_settings(job: BaseJob, keys: Iterable[str]) -> dict[str, Any]:
+    """Give the values that these keys have in the job itself."""
+    sections: dict[str, Any] = {"model": job.model, "train": job.train}
+    sections |= {f"views.{view}": job.encoder_of(view) for view in job.views}
+    parts = {key: key.rpartition(".") for key in keys}
+    return {
+        key: getattr(sections.get(where), name, None) for key, (where, _, name) in parts.items()
+    }
 
 
 def job_with(job: J, settings: Mapping[str, Any]) -> J:

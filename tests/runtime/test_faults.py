@@ -4,12 +4,14 @@ import os
 import signal
 import subprocess
 import sys
+import uuid
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import psutil
+import pyarrow as pa
 import pytest
 import safetensors.torch
 import torch
@@ -180,6 +182,29 @@ def test_killed_workers_are_restarted_and_give_the_same_model(two_workers, tmp_p
 def test_one_workers_error_reaches_the_caller_while_the_other_waits(two_workers):
     with pytest.raises(UserError, match="only this worker's shard"):
         two_workers.train(fail_on_one_worker, print)
+
+
+def numbered(number):
+    return pa.table({"number": [number]})
+
+
+def model_that_dies_once(folder, device):
+    def model(table):
+        (folder / f"{table['number'][0]} {uuid.uuid4()}").touch()
+        if table["number"][0].as_py() == 20 and not (folder / "died").exists():
+            (folder / "died").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return table
+
+    return model
+
+
+@pytest.mark.slow
+def test_a_lost_actor_costs_only_the_blocks_that_it_held(two_workers, tmp_path):
+    reads = [partial(numbered, number) for number in range(30)]
+    tables = two_workers.infer(reads, partial(model_that_dies_once, tmp_path))
+    assert [table["number"][0].as_py() for table in tables] == list(range(30))
+    assert 30 < len(list(tmp_path.glob("* *"))) <= 34
 
 
 def test_a_task_may_carry_megabytes(two_workers):

@@ -1,0 +1,110 @@
+"""Predicting one view's leading components from another's.
+
+Ridge regression finds the directions of the source that bear on the target. A second ridge adds
+random Fourier features of those directions (Rahimi and Recht, 2007), which approximate a Gaussian
+kernel without keeping any training sample.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+_MOST_DIRECTIONS, _MOST_FREQUENCIES = 32, 1024
+# A weak direction counts for more in the kernel than its variance alone would give it.
+_FLATTENING = 0.15
+_LINEAR_WEIGHT = 0.4
+_PENALTIES = np.geomspace(0.003, 300, 11)
+_POWER_PASSES = 2
+
+
+@dataclass(frozen=True)
+class Components:
+    """A view's principal components, scaled so that a sample's mean squared length is 1."""
+
+    mean: np.ndarray  # [features]
+    directions: np.ndarray  # [features, components], orthonormal
+    scale: np.ndarray
+
+    @classmethod
+    def fit(cls, values: Any, offset: np.ndarray | float, count: int) -> Self:
+        """`values` may be sparse. The view itself is `values + offset`."""
+        mean = np.asarray(values.mean(0), np.float32)
+        basis = np.random.default_rng(0).standard_normal((len(mean), count), np.float32)
+        for _ in range(_POWER_PASSES + 1):
+            basis = np.linalg.qr(values.T @ (values @ basis - mean @ basis)).Q
+        _, sizes, turn = np.linalg.svd(values @ basis - mean @ basis, full_matrices=False)
+        scale = np.sqrt(np.square(sizes).sum() / values.shape[0])
+        return cls(mean + offset, basis @ turn.T, np.atleast_1d(scale))
+
+    def of(self, view: Any) -> np.ndarray:
+        return (view @ self.directions - self.mean @ self.directions) / self.scale
+
+    def features(self, components: np.ndarray) -> np.ndarray:
+        return components * self.scale @ self.directions.T + self.mean
+
+
+@dataclass(frozen=True)
+class ViewRegression:
+    frequencies: np.ndarray  # [source components, frequencies]
+    weights: np.ndarray  # [1 + source components + 2 frequencies, target components]
+
+    @classmethod
+    def fit(cls, x: np.ndarray, y: np.ndarray, is_inner: np.ndarray) -> tuple[Self, Self]:
+        """Fit on the inner rows and then on all, with what suits the rows that are not inner."""
+        inner, judged = (x[is_inner], y[is_inner]), (x[~is_inner], y[~is_inner])
+        plain = np.zeros((x.shape[1], 0), np.float32)
+        linear, penalty, error = _best_ridge(plain, inner, judged)
+        frequencies = _frequencies(inner[0], linear[1:])
+        curved, other_penalty, other_error = _best_ridge(frequencies, inner, judged)
+        if error <= other_error:
+            return cls(plain, linear), cls(plain, _ridge_path(plain, x, y)(penalty))
+        frequencies, first = _frequencies(x, _ridge_path(plain, x, y)(penalty)[1:]), frequencies
+        return cls(first, curved), cls(frequencies, _ridge_path(frequencies, x, y)(other_penalty))
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        return self.weights[0] + _design(x, self.frequencies) @ self.weights[1:]
+
+
+def _design(x: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
+    angles, size = x @ frequencies, max(1, frequencies.shape[1]) ** -0.5
+    return np.hstack([_LINEAR_WEIGHT * x, size * np.cos(angles), size * np.sin(angles)])
+
+
+def _frequencies(x: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    _, sizes, turn = np.linalg.svd(x @ slopes, full_matrices=False)
+    kept = np.flatnonzero(sizes > 1e-4 * sizes[0])[:_MOST_DIRECTIONS]
+    directions = slopes @ turn[kept].T / sizes[kept] ** (2 * _FLATTENING)
+    directions /= np.sqrt(np.square(x @ directions).sum(1).mean()) + 1e-30
+    shape = len(kept), min(_MOST_FREQUENCIES, len(x))
+    return directions @ np.random.default_rng(0).standard_normal(shape, np.float32)
+
+
+def _ridge_path(frequencies: np.ndarray, x: np.ndarray, y: np.ndarray) -> Any:
+    """Give a function from a penalty to the weights, whose first row is the intercept."""
+    design = _design(x, frequencies)
+    design -= (mean := design.mean(0))
+    if is_wide := len(design) < design.shape[1]:
+        values, vectors = np.linalg.eigh(design @ design.T)
+    else:
+        values, vectors = np.linalg.eigh(design.T @ design)
+    centred = y - y.mean(0)
+    projected = vectors.T @ (centred if is_wide else design.T @ centred)
+    basis = design.T @ vectors if is_wide else vectors
+
+    def weights(penalty: float) -> np.ndarray:
+        slopes = basis @ (projected / (values[:, None].clip(0) + penalty))
+        return np.vstack([y.mean(0) - mean @ slopes, slopes])
+
+    return weights
+
+
+def _best_ridge(
+    frequencies: np.ndarray, inner: tuple[np.ndarray, ...], judged: tuple[np.ndarray, ...]
+) -> tuple[np.ndarray, float, float]:
+    """Give the best weights, with their penalty and their error in the judged rows."""
+    path, design = _ridge_path(frequencies, *inner), _design(judged[0], frequencies)
+    fits = [path(penalty) for penalty in _PENALTIES.tolist()]
+    errors = [np.square(judged[1] - w[0] - design @ w[1:]).sum() for w in fits]
+    best = int(np.argmin(errors))
+    return fits[best], float(_PENALTIES[best]), float(errors[best])
