@@ -25,7 +25,7 @@ PEERS = {
 
 
 def compare(cohort, x, y, scale=lambda values: values):
-    """`x` and `y` are the two views as the peers take them, and `scale` puts ours on that of `y`."""
+    """`x` and `y` are the two views as the peers take them, and `scale` makes ours like `y`."""
     (source, target), test = cohort.views, cohort.is_test
     model = DLVPM(10, epochs=0).fit(cohort.part(~test))
     seconds, predicted = timed(model.predict, {source: cohort.views[source][test]}, target)

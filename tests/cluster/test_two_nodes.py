@@ -34,7 +34,7 @@ import pathlib, sys
 from pyarrow import fs
 from dlvpm_dist import storage
 fs.S3FileSystem(endpoint_override=sys.argv[1], allow_bucket_creation=True).create_dir("bucket")
-for file in pathlib.Path("cohort").iterdir():
+for file in pathlib.Path("cohort").glob("[!.]*"):
     storage.write_bytes(f"s3://bucket/{file}", file.read_bytes())
 """
 DOWNLOAD = """
@@ -109,7 +109,9 @@ def test_a_streamed_run_on_two_nodes_and_s3_equals_one_process(head):
     job.write_text(
         job.read_text() + "train: {epochs: 3}\ncohort: {streaming: true}\nmlflow: false\n"
     )
-    wait_until(lambda: not head.run(sys.executable, "-c", UPLOAD, f"http://{HEAD}:8333").returncode)
+    wait_until(lambda: not head.run("bash", "-c", f": </dev/tcp/{HEAD}/8333").returncode)
+    uploaded = head.run(sys.executable, "-c", UPLOAD, f"http://{HEAD}:8333")
+    assert uploaded.returncode == 0, uploaded.stderr
 
     # Each node has one CPU, so the two workers cannot share one.
     command = "dlvpm run s3://bucket/cohort/job.yaml --out s3://bucket/run --workers 2"
