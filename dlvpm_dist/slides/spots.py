@@ -15,6 +15,7 @@ from dlvpm_dist.config.locations import resolve_location
 from dlvpm_dist.data.score_table import read_parquet
 from dlvpm_dist.errors import UserError, import_extra, some, suggestion
 from dlvpm_dist.readers import read_cells
+from dlvpm_dist.readers.clinical_values import regular_cells
 from dlvpm_dist.readers.formats.h5ad import open_container
 from dlvpm_dist.readers.ids import headings
 from dlvpm_dist.readers.sections import in_section
@@ -67,6 +68,8 @@ def _sections(table: pd.DataFrame, name: str, location: str) -> Iterator[SlideSo
 
 def _from_table(location: str, image: str | None, mpp: float | None) -> pd.DataFrame:
     table = read_cells(location).rename(columns=lambda name: str(name).strip().lower())
+    numeric = list(table.columns.intersection(["x", "y", "pixel_x", "pixel_y", "mpp"]))
+    table[numeric] = regular_cells(table[numeric], None, location, [])
     if {"pixel_x", "pixel_y"} <= set(table):
         # Spatial Transcriptomics arrays name a spot by its column and row.
         if "sample" not in table and {"x", "y"} <= set(table):
@@ -79,11 +82,11 @@ def _from_table(location: str, image: str | None, mpp: float | None) -> pd.DataF
             remedy = "Or give the view an `image`." if column == "path" else ""
             hint = remedy or suggestion(column, table.columns)
             raise UserError(f"{location} needs a column named '{column}'. {hint}")
-        if column in "xy":
+        if is_number := column in ("x", "y"):
             table[column] = pd.to_numeric(table[column], errors="coerce")
-        if table[column].isna().any():
-            row = table[column].isna().argmax() + 2
-            raise UserError(f"{location}, row {row}: {column} is blank, or is not as it should be.")
+        if (blank := table[column].isna()).any():
+            fault = "is not a number" if is_number else "is blank"
+            raise UserError(f"{location}, row {blank.argmax() + 2}: {column} {fault}.")
     paths = {path: resolve_location(path, folder_of(location)) for path in set(table["path"])}
     return table.assign(path=table["path"].map(paths))
 

@@ -134,11 +134,10 @@ class _Fitting:
             yield loop, {"phase": phase, "epochs": until, **result._asdict(), **speed}
 
     def _is_check(self, epoch: int) -> bool:
-        epochs, checks = (
-            self.plan.schedule.epochs,
-            _CHECKS_IN_TRIAL if self.plan.in_trial else _CHECKS,
-        )
-        return (epochs - epoch) % math.ceil(epochs / checks) == 0
+        epochs = self.plan.schedule.epochs
+        if self.plan.in_trial:  # Counted from the start, the checks fall on halving's rungs.
+            return epoch == epochs or epoch % math.ceil(epochs / _CHECKS_IN_TRIAL) == 0
+        return (epochs - epoch) % math.ceil(epochs / _CHECKS) == 0
 
     def _keep(self, record: Record, loop: Loop | None = None) -> None:
         self.history.append(record)
