@@ -1,19 +1,21 @@
 """The report stage: report.html and its figures, from whatever the folder holds."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import PurePosixPath
 
 import pandas as pd
 
 from dlvpm_dist import storage
 from dlvpm_dist.analysis.comparison import comparison_section
+from dlvpm_dist.analysis.factors import dlv_cards, factor_table, feature_tables
 from dlvpm_dist.analysis.finished_run import OUT_OF_FOLD, FinishedRun, patients_of
 from dlvpm_dist.analysis.registry import ANALYSES
 from dlvpm_dist.analysis.scores import consensus_scores
 from dlvpm_dist.analysis.summary import summary_tables
 from dlvpm_dist.compute import Compute
 from dlvpm_dist.console.messages import now_doing, say
-from dlvpm_dist.data.score_table import read_parquet
+from dlvpm_dist.data.score_table import read_parquet, write_parquet
 from dlvpm_dist.pipeline.analyze import section_of
 from dlvpm_dist.pipeline.compare import COMPARISON
 from dlvpm_dist.report.page import figure_files, render
@@ -36,6 +38,8 @@ def report(
     run: FinishedRun, color_by: Sequence[str], compute: Compute, tracker: Tracker | None = None
 ) -> None:
     now_doing("Writing the report")
+    if not run.applied:
+        run.folder.ensure("factors", None, partial(_write_factors, run), ["scores.parquet"])
     summary, title = _summary(run, compute), storage.base_name(run.folder.path)
 
     def build(draft: Draft) -> None:
@@ -54,6 +58,12 @@ def report(
     if summary:
         say(f"\n{answer.answer(run.views(), summary).finding}")
     run.folder.after_publishing(lambda: say(f"\nThe report is {run.location(REPORT)}"))
+
+
+def _write_factors(run: FinishedRun, draft: Draft) -> None:
+    write_parquet(draft.location("factors.parquet"), factor_table(run))
+    for name, table in feature_tables(run).items():
+        write_table(draft.location("summary"), name, table)
 
 
 def _summary(run: FinishedRun, compute: Compute) -> dict[str, pd.DataFrame]:
@@ -80,6 +90,10 @@ def _of_training(run: FinishedRun, summary: Mapping[str, pd.DataFrame]) -> dict[
         answer.answer(views, summary) if summary else answer.untested(views, metrics["training"])
     )
     sections = {"answer": first}
+    if "variance_explained" in summary:
+        files = {name: f"analyses/{name}/{name}.parquet" for name in ("gsea", "association")}
+        linked = {name: read_parquet(run.location(f)) for name, f in files.items() if run.has(f)}
+        sections["dlvs"] = dlv_cards({**summary, **linked})
     if run.has(file := "cross_validation/summary.json"):
         sections["cross-validation"] = answer.cross_validation(run.read_json(file))
     if run.has(COMPARISON):

@@ -19,7 +19,8 @@ _WRITTEN = {
     "heatmaps": r"heatmaps/(index\.json|.+/(tile_scores\.csv|tiles\.geojson"
     r"|dlv\d+_(map|tiles)\.png))",
     "compare": rf"comparison/(comparison{_TABLE}|\w+/(fit\.json|scores\.parquet))",
-    "summary": rf"summary/(overall|edges|dlvs|correlations|leakage|batches){_TABLE}",
+    "summary": rf"summary/(overall|edges|dlvs|correlations|leakage|batches|loadings"
+    rf"|variance_explained){_TABLE}|factors\.parquet",
     "analyze": rf"analyses/(?P<own>\w+)/(analysis\.json|((mean_)?(?P=own)|hazard_ratios|concordance"
     rf"|kaplan_meier){_TABLE})",
     "report": r"report\.html|report/figures",

@@ -1,0 +1,106 @@
+"""What each DLV is: one factor for each sample, the variance that it explains, and its loadings."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from dlvpm_dist.analysis.finished_run import FinishedRun
+from dlvpm_dist.data.sparse_view import SparseView
+from dlvpm_dist.maths.factors import FeatureMoments, expected_factors, reliabilities
+from dlvpm_dist.report import charts
+from dlvpm_dist.report.parts import MOST_DLVS_SHOWN, Figure, Notes, Part, Section
+from dlvpm_dist.report.wording import dlv_title, listing, number
+
+_MOST_SAMPLES, _FEWEST_SAMPLES, _MOST_NAMED = 20_000, 5, 4
+_LEVEL = 0.05
+
+
+def factor_table(run: FinishedRun) -> pd.DataFrame:
+    """Combine each sample's views, which count by how they agreed in validation."""
+    views, cohort = run.views(), run.cohort
+    edges = run.metrics.get("validation", {}).get("edges") or run.metrics["training"]["edges"]
+    pairs = [(views.index(edge["views"][0]), views.index(edge["views"][1])) for edge in edges]
+    correlations = np.array([edge["correlations"] for edge in edges], float)
+    factors = expected_factors(
+        run.stacked(cohort.layout.everyone), reliabilities(pairs, correlations, len(views))
+    )
+    table = pd.DataFrame(factors.astype(np.float32), cohort.patients, run.dlv_names)
+    table.insert(0, "split", run.score_table.groupby("sample")["split"].first())
+    return table.sort_index().rename_axis("sample").reset_index()
+
+
+def feature_tables(run: FinishedRun) -> dict[str, pd.DataFrame]:
+    """Give `loadings` in the training samples, and `variance_explained` in the test samples."""
+    layout, features = run.cohort.layout, run.cohort.preprocessors
+    loadings = {
+        view: pd.DataFrame(moments.loadings, features[view].features, run.dlv_names, np.float32)
+        for view, moments in _moments(run, layout.training).items()
+    }
+    tables = {"loadings": pd.concat(loadings, names=["view", "feature"]).reset_index()}
+    shares = {
+        view: pd.Series(moments.variance_explained, run.dlv_names, name="r2")
+        for view, moments in _moments(run, layout.test).items()
+    }
+    if shares:
+        tables["variance_explained"] = pd.concat(shares, names=["view", "dlv"]).reset_index()
+    return tables
+
+
+def _moments(run: FinishedRun, rows: range) -> dict[str, FeatureMoments]:
+    cohort, layout = run.cohort, run.cohort.layout
+    if not (shards := layout.shards_within(rows[:_MOST_SAMPLES])):
+        return {}
+    scores = run.stacked(range(rows.start, layout.rows_of(shards[-1]).stop))
+    moments = [FeatureMoments(width, scores.shape[2]) for width in layout.widths]
+    for shard in cohort.shards.read(shards):
+        for view, own in enumerate(moments):
+            has = np.flatnonzero(shard.present[:, view])
+            values = shard.views[view][has]
+            values = values.deviations if isinstance(values, SparseView) else values
+            own.add(values, scores[view, shard.index[has] - rows.start])
+    pairs = zip(cohort.views, moments, strict=True)
+    return {view: own for view, own in pairs if own.count >= _FEWEST_SAMPLES}
+
+
+def dlv_cards(tables: Mapping[str, pd.DataFrame]) -> Section:
+    """Describe each DLV that holds up. `tables` are the summary's, and any `gsea` and
+    `association`."""
+    shares = tables["variance_explained"].pivot_table("r2", "view", "dlv", sort=False)
+    shown = shares.iloc[:, :MOST_DLVS_SHOWN].rename(columns=dlv_title)
+    plot = charts.heat_map(shown, shown < 0, limit=max(0.1, shown.max(axis=None)))
+    parts: list[Part] = [Figure("Share of each view's variance", plot)]
+    holding = tables["dlvs"].query("holds_up")["dlv"]
+    parts += [
+        Notes(dlv_title(dlv), _card(dlv, shares[dlv], tables)) for dlv in holding[:MOST_DLVS_SHOWN]
+    ]
+    totals = [f"{share:.0%} of {view}" for view, share in shares[holding].sum(axis=1).items()]
+    return Section(
+        "What each DLV is",
+        f"The DLVs that hold up explain {listing(totals, 9)}." if len(holding) else "",
+        "Shares are of the variance of a view's preprocessed features in the test samples. Beside "
+        "each feature is its loading: its correlation with that view's DLV in training samples.",
+        parts,
+        files=["summary/variance_explained.csv", "summary/loadings.csv", "factors.parquet"],
+    )
+
+
+def _card(dlv: str, shares: pd.Series, tables: Mapping[str, pd.DataFrame]) -> list[str]:
+    def strongest(rows: pd.DataFrame, name: str, value: str) -> str:
+        top = rows.sort_values(value, key=abs, ascending=False).drop_duplicates(name)[:_MOST_NAMED]
+        return ", ".join(f"{n} ({number(v)})" for n, v in zip(top[name], top[value], strict=True))
+
+    lines = [
+        f"{view}, {shares[view]:.1%}: {strongest(rows, 'feature', dlv)}"
+        for view, rows in tables["loadings"].groupby("view", sort=False)
+        if view in shares
+    ]
+    links = {
+        "Gene sets": ("gsea", "gene_set", "p_all_dlvs"),
+        "Clinical": ("association", "variable", "fdr"),
+    }
+    for title, (analysis, name, p) in links.items():
+        if (table := tables.get(analysis)) is not None and p in table:
+            found = table[(table["dlv"] == dlv) & (table[p] < _LEVEL)]
+            lines.append(f"{title}: {strongest(found, name, 'r') if len(found) else 'none found'}")
+    return lines
