@@ -46,7 +46,12 @@ from dlvpm_dist.training.twins import TwinsPlan, fit_twins
 from dlvpm_dist.training.worker import Worker
 
 STEPS, BATCH, SEEDS = 600, 64, (0, 1)
-OBJECTIVES = [{"objective": name} for name in ("whitening", "barlow", "vicreg")]
+# Barlow Twins does far better here with 128 outputs than with its usual thousands.
+OBJECTIVES = [
+    {"objective": "whitening"},
+    {"objective": "barlow", "outputs": 128},
+    {"objective": "vicreg", "outputs": 512},
+]
 
 
 def tiled(paths, out):
@@ -113,8 +118,8 @@ def mnist(contenders=OBJECTIVES, seeds=SEEDS):
 
 
 def widths():
-    """Whitening on either side of the batch's size. The default has 16 outputs."""
-    mnist([{"outputs": outputs} for outputs in (48, 128, 4096)], SEEDS[:1])
+    """The paper's wide whitening with its dropout, where the default has 16 outputs and none."""
+    mnist([{"outputs": 4096, "dropout": 0.2}])
 
 
 def waiting(feed, steps, step_seconds, worker):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache, cached_property, partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -31,8 +31,6 @@ if TYPE_CHECKING:  # Importing torch would take most of the time of a command th
     from dlvpm_dist.training.plan import Plan
     from dlvpm_dist.training.worker import Record, Worker
 
-T = TypeVar("T")
-
 
 def on_a_cluster() -> bool:
     """`ray job submit` sets RAY_ADDRESS, and a notebook may have called `ray.init`."""
@@ -50,7 +48,7 @@ class Compute(ExitStack):
         self.scratch = folder and storage.join(folder, ".dlvpm", "ray")
 
     @cached_property
-    def cluster(self) -> "Cluster":
+    def cluster(self) -> Cluster:
         from dlvpm_dist.runtime.cluster import ray_cluster
 
         cluster = self.enter_context(ray_cluster())
@@ -64,10 +62,10 @@ class Compute(ExitStack):
         return bool(self.workers) and on_a_cluster() and not self.cluster.embedded
 
     @cached_property
-    def allocation(self) -> "Allocation":
+    def allocation(self) -> Allocation:
         return self.allocate(self.workers)
 
-    def allocate(self, workers: int) -> "Allocation":
+    def allocate(self, workers: int) -> Allocation:
         """Get resources for this many workers, which may mean waiting for nodes to start."""
         import torch
 
@@ -115,7 +113,7 @@ class Compute(ExitStack):
         self.cluster  # noqa: B018 (starts Ray)
         return run_on_ray(tasks)
 
-    def submit(
+    def submit[T](
         self, function: Callable[..., T], *arguments: Any, on_device: bool = False
     ) -> Callable[[], T]:
         """Start a call with one worker's CPUs, and its device if asked. Gives a function that
@@ -146,10 +144,10 @@ class Compute(ExitStack):
 
         return infer_on_ray(self.allocation, reads, factory)
 
-    def train(
+    def train[T](
         self,
-        function: Callable[["Worker"], T],
-        on_record: Callable[["Record"], None] = lambda record: None,
+        function: Callable[[Worker], T],
+        on_record: Callable[[Record], None] = lambda record: None,
     ) -> T:
         """Call a picklable function on every training worker, and return the first's result."""
         if not self.workers:
@@ -171,10 +169,10 @@ class Compute(ExitStack):
 
     def fit(
         self,
-        plan: "Plan",
-        on_record: Callable[["Record"], None] = lambda record: None,
-        checkpoint: "Checkpoint | None" = None,
-    ) -> "Fit":
+        plan: Plan,
+        on_record: Callable[[Record], None] = lambda record: None,
+        checkpoint: Checkpoint | None = None,
+    ) -> Fit:
         from dlvpm_dist.training.fit import fit
 
         plan = replace(plan, shards=self.sendable(plan.shards))

@@ -56,5 +56,5 @@ def tiled_patients(folder, count, each=3):
 
 
 def twins_plan(patients, batch_size, **keys):
-    settings = Twins(**{"hidden": (24, 24), "steps": 8} | keys)
+    settings = Twins(**{"hidden": (24, 24), "steps": 8, "dropout": 0.2} | keys)
     return TwinsPlan(tiny_backbone(), settings, TileSchedule(patients, 20, batch_size, seed=0))

@@ -147,7 +147,7 @@ def top_attributions(attributions: pd.DataFrame, count: int = 20) -> pd.DataFram
     return pd.DataFrame(table, attributions.index.repeat(top.shape[1])).reset_index()
 
 
-def _converged(score: Scorer, start: "Tensor", end: "Tensor", name: str) -> "Tensor":
+def _converged(score: Scorer, start: Tensor, end: Tensor, name: str) -> Tensor:
     change = (score(end[None])[0] - score(start[None])[0]).detach()
     for steps in STEPS:
         shares = _mean_gradient(score, start, end, steps) * (end - start)
@@ -160,7 +160,7 @@ def _converged(score: Scorer, start: "Tensor", end: "Tensor", name: str) -> "Ten
     )
 
 
-def _mean_gradient(score: Scorer, start: "Tensor", end: "Tensor", steps: int) -> "Tensor":
+def _mean_gradient(score: Scorer, start: Tensor, end: Tensor, steps: int) -> Tensor:
     """Average gradients [dlvs, features] along the straight path, by Gauss-Legendre quadrature."""
     import torch
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,8 +26,6 @@ from dlvpm_dist.runs.folder import RunFolder
 LINEAR_START = "linear_start.safetensors"
 OUT_OF_FOLD = "cross_validation/scores.parquet"
 
-T = TypeVar("T")
-
 
 @dataclass
 class FinishedRun:
@@ -47,7 +45,7 @@ class FinishedRun:
         own = {each.name: getattr(self, each.name) for each in fields(self)}
         return own | {"prepared": None, "_results": {}}
 
-    def remembered(self, function: Callable[["FinishedRun"], T]) -> T:
+    def remembered[T](self, function: Callable[[FinishedRun], T]) -> T:
         """Call a function of the run only once."""
         if function not in self._results:
             self._results[function] = function(self)

@@ -23,11 +23,11 @@ class Estimate(NamedTuple):
     value: np.ndarray  # [...]
     influence: np.ndarray  # [..., samples]: zero for a sample that takes no part
 
-    def mean(self, weights: Sequence[float] | None = None) -> "Estimate":
+    def mean(self, weights: Sequence[float] | None = None) -> Estimate:
         """Over the first axis."""
         return Estimate(*(np.average(part, 0, weights) for part in self))
 
-    def minus(self, other: "Estimate") -> "Estimate":
+    def minus(self, other: Estimate) -> Estimate:
         return Estimate(self.value - other.value, self.influence - other.influence)
 
     def bounds(

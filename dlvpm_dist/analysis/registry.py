@@ -24,7 +24,7 @@ _CLASSES = {path.partition(":")[2].lower(): path for path in _PURPOSES}
 ANALYSES = {name: _PURPOSES[path] for name, path in _CLASSES.items()}
 
 
-def analysis_class(name: str) -> "type[Analysis]":
+def analysis_class(name: str) -> type[Analysis]:
     """Import an analysis, which is named as its class is, in lower case."""
     if name not in ANALYSES:
         raise UserError(f"There is no analysis '{name}'. {suggestion(name, ANALYSES)}")

@@ -25,7 +25,7 @@ _MOST_PATIENTS_FOR_LEAKAGE = 5000
 _MOST_COLUMNS_TRIED, _MOST_LEVELS, _MOSTLY = 200, 300, 0.5
 
 
-def summary_tables(run: FinishedRun, train: "Trainer") -> Tables:
+def summary_tables(run: FinishedRun, train: Trainer) -> Tables:
     """Give `overall`, `edges`, `dlvs` and `correlations`, and any `leakage` and `batches`."""
     tables = _agreement(run, _linear_baseline(run, train)) | {"batches": _batches(run)}
     if (confounds := run.confounds()) is not None:
@@ -108,7 +108,7 @@ def _agreement(run: FinishedRun, baseline: Scorer) -> Tables:
     }
 
 
-def _linear_baseline(run: FinishedRun, train: "Trainer") -> Scorer:
+def _linear_baseline(run: FinishedRun, train: Trainer) -> Scorer:
     if run.has(LINEAR_START):
         stored = safetensors.numpy.load(storage.read_bytes(run.location(LINEAR_START)))
         weights = [stored[view] for view in run.views()]

@@ -33,7 +33,7 @@ class ConfoundEffects:
     slopes: list[np.ndarray]  # [1 + confounds, columns] each
 
     @classmethod
-    def of(cls, rows: Rows, mask: np.ndarray) -> "ConfoundEffects":
+    def of(cls, rows: Rows, mask: np.ndarray) -> ConfoundEffects:
         """`mask` [views, confounds] marks each view's confounds."""
         each = zip(rows.dense_views, rows.present.T, mask, strict=True)
         fits = (

@@ -108,7 +108,7 @@ def _by_view(encoders: list[str] | None) -> dict[str, str]:
     return by_name(encoders or [], "--encoder", "rna=package.module:factory")
 
 
-def _scoring(**given: Any) -> "Scoring":
+def _scoring(**given: Any) -> Scoring:
     from dlvpm_dist.config.loading import validated
     from dlvpm_dist.config.new_cohort import Scoring
 

@@ -63,8 +63,8 @@ class Twins(Section):
     outputs: Annotated[int, Field(ge=2, le=16384)] | None = None
     """The width of the last layer, which the objective sees. Default: a quarter of a batch, up
     to 128; or 4,096 for `barlow`, `vicreg` and `preset: paper`."""
-    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.2
-    """The share of units dropped between the dense layers."""
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0
+    """The share of units dropped between the dense layers. Under `preset: paper`, 0.2."""
 
 
 class Joint(Section):

@@ -4,7 +4,7 @@ import posixpath
 import reprlib
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 from pydantic import ValidationError
@@ -12,7 +12,6 @@ from pydantic import ValidationError
 from dlvpm_dist.config.section import Section
 from dlvpm_dist.errors import UserError, suggestion
 
-S = TypeVar("S", bound=Section)
 Overrides = Sequence[str] | Mapping[str, Any]
 """Values by dotted key, or texts of `dotted.key=value`."""
 
@@ -65,7 +64,7 @@ _JobLoader.add_constructor("tag:yaml.org,2002:int", _JobLoader._integer)
 _JobLoader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
 
 
-def load_settings(schema: type[S], location: str, overrides: Overrides) -> S:
+def load_settings[S: Section](schema: type[S], location: str, overrides: Overrides) -> S:
     """Read a job file, change the given keys, and check it."""
     content, folder = _read(location)
     given = _parse(content, location)
@@ -94,7 +93,7 @@ def with_key(given: Mapping[str, Any], dotted_key: str, value: Any) -> dict[str,
     return {**given, first: with_key(inner, rest, value) if dot else value}
 
 
-def validated(schema: type[S], given: Any, source: str = "", folder: str = ".") -> S:
+def validated[S: Section](schema: type[S], given: Any, source: str = "", folder: str = ".") -> S:
     """Check settings, with each problem on one line of a UserError."""
     try:
         return schema.model_validate(given, context={"folder": folder})

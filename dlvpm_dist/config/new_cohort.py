@@ -27,7 +27,7 @@ class NewCohort(Section):
     clinical: TableInput | None = None
 
     @classmethod
-    def of(cls, views: Sequence[str], clinical: str | None, keys: Sequence[str]) -> "NewCohort":
+    def of(cls, views: Sequence[str], clinical: str | None, keys: Sequence[str]) -> NewCohort:
         """From `--view NAME=FILE`, `--clinical FILE` and `--set NAME.KEY=VALUE`."""
         paths = by_name(views, "--view", "rna=expression.tsv")
         given: dict[str, Any] = {"views": {name: {"path": path} for name, path in paths.items()}}

@@ -77,7 +77,10 @@ def show_cross_validation(summary: Mapping[str, Any]) -> None:
     stability = summary["stability"][:_MOST_INTERVALS_SHOWN]
     cell = "{:.3f} ({:.2f} to {:.2f})".format
     rows = [
-        [" - ".join(e["views"]), *map(cell, e["mean"][: len(stability)], e["low"], e["high"])]
+        [
+            " - ".join(e["views"]),
+            *map(cell, e["mean"][: len(stability)], e["low"], e["high"], strict=False),
+        ]
         for e in summary["edges"]
     ]
     rows.append(["likeness to the main model", *(f"{value:.3f}" for value in stability)])

@@ -1,12 +1,12 @@
 """Blocks of raw values, which stay sparse if their file was."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, issparse, vstack
 
-Block: TypeAlias = np.ndarray | csr_array
+type Block = np.ndarray | csr_array
 """float32 [samples, features]. A dense one has NaN for a missing cell; a sparse one has none."""
 
 

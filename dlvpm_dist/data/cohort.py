@@ -107,7 +107,7 @@ class Shards:
         preprocessors: Mapping[str, Preprocessor],
         folder: str = "",
         held: Rows | None = None,
-    ) -> "Shards":
+    ) -> Shards:
         views = zip(preprocessors.values(), layout.sparse, strict=True)
         backgrounds = tuple(one.background if sparse else None for one, sparse in views)
         n_shared = layout.n_confounds - len(confound_owners(0, preprocessors.values()))

@@ -32,7 +32,7 @@ class NumericCoding(BaseModel):
     """The training mean of each spline column."""
 
     @classmethod
-    def fit(cls, column: str, values: np.ndarray, most_knots: int = _MOST_KNOTS) -> "NumericCoding":
+    def fit(cls, column: str, values: np.ndarray, most_knots: int = _MOST_KNOTS) -> NumericCoding:
         knots = spline_knots(values, most_knots)
         centres = spline_basis(values, knots).mean(0).tolist()
         return cls(
@@ -98,7 +98,7 @@ class ConfoundCoding(BaseModel):
     @classmethod
     def fit(
         cls, confounds: Sequence[Confound], clinical: pd.DataFrame | None, training: Sequence[str]
-    ) -> "ConfoundCoding":
+    ) -> ConfoundCoding:
         terms = []
         for confound in confounds:
             terms += _terms(clinical_column(clinical, confound.column, training), confound.type)

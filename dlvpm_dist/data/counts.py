@@ -40,7 +40,7 @@ class Totals(NamedTuple):
     whole: np.ndarray
 
     @classmethod
-    def of(cls, block: Block) -> "Totals":
+    def of(cls, block: Block) -> Totals:
         if not isinstance(block, np.ndarray):
             cells = block.data.astype(np.float64), block.data != 0, _is_count(block.data)
             return cls(*(with_values(block, each).sum(1) for each in cells))
@@ -48,7 +48,7 @@ class Totals(NamedTuple):
         return cls(depth, (np.abs(block) > 0).sum(1), _is_count(block).sum(1))
 
     @classmethod
-    def joined(cls, parts: Sequence["Totals"]) -> "Totals":
+    def joined(cls, parts: Sequence[Totals]) -> Totals:
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     @property
@@ -104,7 +104,7 @@ class DepthScaling:
     """Whether the counts were whole numbers, so that other values betray other units."""
 
     @classmethod
-    def fit(cls, names: Sequence[str], summary: FeatureSummary, totals: Totals) -> "DepthScaling":
+    def fit(cls, names: Sequence[str], summary: FeatureSummary, totals: Totals) -> DepthScaling:
         seen = sorted(np.flatnonzero(summary.count).tolist(), key=names.__getitem__)
         shares = summary.mean[seen] / summary.mean[seen].sum()
         expected = shares * np.median(totals.depth[totals.depth > 0])

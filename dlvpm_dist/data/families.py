@@ -34,7 +34,7 @@ class Families(BaseModel, frozen=True):
     """The samples that repeat an earlier one's values. No held-out figure counts them again."""
 
     @classmethod
-    def of(cls, identical: Pairs, of_one_patient: Pairs) -> "Families":
+    def of(cls, identical: Pairs, of_one_patient: Pairs) -> Families:
         return cls(first=_firsts(identical + of_one_patient), copies=sorted(_firsts(identical)))
 
     def members(self, samples: Iterable[str]) -> dict[str, list[str]]:

@@ -30,7 +30,7 @@ class FeatureSummary:
     nonzero: np.ndarray
 
     @classmethod
-    def of(cls, raw: Block, log: bool) -> "FeatureSummary":
+    def of(cls, raw: Block, log: bool) -> FeatureSummary:
         if not isinstance(raw, np.ndarray):
             return cls(*_summarise_sparse(with_values(raw, logged(raw.data)) if log else raw))
         step = max(1, _CELLS_AT_ONCE // max(1, len(raw)))
@@ -42,10 +42,10 @@ class FeatureSummary:
     def variance(self) -> np.ndarray:
         return self.squares / np.maximum(self.count, 1)
 
-    def __getitem__(self, features: np.ndarray) -> "FeatureSummary":
+    def __getitem__(self, features: np.ndarray) -> FeatureSummary:
         return FeatureSummary(*(part[features] for part in vars(self).values()))
 
-    def __add__(self, other: "FeatureSummary") -> "FeatureSummary":
+    def __add__(self, other: FeatureSummary) -> FeatureSummary:
         count = self.count + other.count
         shift, share = other.mean - self.mean, other.count / np.maximum(count, 1)
         return FeatureSummary(

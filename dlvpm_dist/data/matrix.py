@@ -31,7 +31,7 @@ class Matrix:
     """If the pieces are sparse, the share of cells that they store."""
 
     @classmethod
-    def held(cls, samples: Sequence[str], features: Sequence[str], values: np.ndarray) -> "Matrix":
+    def held(cls, samples: Sequence[str], features: Sequence[str], values: np.ndarray) -> Matrix:
         return cls(features, [Piece(samples, partial(as_block, values))])
 
     @property
@@ -48,12 +48,12 @@ class Matrix:
     def read(self) -> Block:
         return stacked([piece.read() for piece in self.pieces])
 
-    def in_memory(self) -> "Matrix":
+    def in_memory(self) -> Matrix:
         """A copy that no longer reads its file."""
         pieces = [Piece(p.samples, partial(_same, _contiguous(p.read()))) for p in self.pieces]
         return replace(self, pieces=pieces)
 
-    def without(self, names: Collection[str]) -> "Matrix":
+    def without(self, names: Collection[str]) -> Matrix:
         """Leave out some features."""
         kept = np.flatnonzero([name not in names for name in self.features])
         pieces = [Piece(p.samples, partial(_columns, p.read, kept)) for p in self.pieces]

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,8 +21,7 @@ from dlvpm_dist.data.table_streams import list_column
 _MOST_IN_SAMPLE = 4000
 _MOST_CELLS_IN_SAMPLE = 2**26
 
-T = TypeVar("T")
-Step = Callable[[Sequence[str], Block], T]
+type Step[T] = Callable[[Sequence[str], Block], T]
 
 
 class Survey(NamedTuple):
@@ -40,11 +39,11 @@ class NewView:
     """For each of the model's features, its column in the matrix, or -1."""
     runner: Runner
 
-    def map(self, step: Step[T]) -> Iterable[T]:
+    def map[T](self, step: Step[T]) -> Iterable[T]:
         """`step(samples, values)` for each piece, in order."""
         return self.runner(self.reads(step))
 
-    def reads(self, step: Step[T]) -> list[Callable[[], T]]:
+    def reads[T](self, step: Step[T]) -> list[Callable[[], T]]:
         """Give `step(samples, values)` of each piece as a task of its own."""
         fill = 0 if self.matrix.absent_is_zero else np.nan
         return [
@@ -71,7 +70,7 @@ def _hashed(sample: str) -> bytes:
     return hashlib.blake2s(sample.encode()).digest()
 
 
-def _take_step(step: Step[T], piece: Piece, columns: np.ndarray, fill: float) -> T:
+def _take_step[T](step: Step[T], piece: Piece, columns: np.ndarray, fill: float) -> T:
     values = take_columns(piece.read(), columns.clip(0))
     if (columns < 0).any():
         values = dense(values)

@@ -49,7 +49,7 @@ class AlignedPiece:
     wanted: np.ndarray  # bool [rows of the piece]
     indices: np.ndarray  # [wanted rows]
 
-    def where(self, kept: np.ndarray) -> "AlignedPiece":
+    def where(self, kept: np.ndarray) -> AlignedPiece:
         wanted = self.wanted.copy()
         wanted[self.wanted] = kept
         return AlignedPiece(self.read, wanted, self.indices[kept])
@@ -77,14 +77,14 @@ class AlignedView:
     runner: Runner
 
     @classmethod
-    def of(cls, matrix: Matrix, samples: pd.Index, runner: Runner) -> "AlignedView":
+    def of(cls, matrix: Matrix, samples: pd.Index, runner: Runner) -> AlignedView:
         pieces = [
             AlignedPiece(p.read, np.ones(len(p.samples), bool), samples.get_indexer(p.samples))
             for p in matrix.pieces
         ]
         return cls(pieces, runner).where(lambda indices: indices >= 0)
 
-    def where(self, keeps: Callable[[np.ndarray], np.ndarray]) -> "AlignedView":
+    def where(self, keeps: Callable[[np.ndarray], np.ndarray]) -> AlignedView:
         """The rows whose indices pass a test."""
         pieces = (piece.where(keeps(piece.indices)) for piece in self.pieces)
         return AlignedView([piece for piece in pieces if len(piece.indices)], self.runner)

@@ -102,7 +102,7 @@ class Preprocessor:
         high = np.maximum(self.high, self.mean + _LARGEST_Z * self.sd)[columns]
         return _gaps_to_zero((values.clip(low, high) - mean) / self.divisor[columns])
 
-    def narrowed(self, kept: np.ndarray) -> "Preprocessor":
+    def narrowed(self, kept: np.ndarray) -> Preprocessor:
         arrays = {name: getattr(self, name)[kept] for name in self.ARRAYS}
         return replace(self, features=[self.features[i] for i in kept], **arrays)
 

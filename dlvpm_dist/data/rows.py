@@ -19,11 +19,11 @@ class Rows:
     def __len__(self) -> int:
         return len(self.index)
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "Rows":
+    def __getitem__(self, rows: slice | np.ndarray) -> Rows:
         views = [view[rows] for view in self.views]
         return Rows(self.index[rows], views, self.present[rows], self.confounds[rows])
 
-    def before(self, position: int) -> "Rows":
+    def before(self, position: int) -> Rows:
         """The rows that come before this position in the cohort."""
         return self[: int(np.searchsorted(self.index, position))]
 
@@ -31,7 +31,7 @@ class Rows:
     def dense_views(self) -> list[np.ndarray]:
         return [dense(view) for view in self.views]
 
-    def writable(self) -> "Rows":
+    def writable(self) -> Rows:
         """With a copy of any array in Arrow's read-only memory, which torch objects to."""
 
         def own(array: Any) -> Any:
@@ -41,5 +41,5 @@ class Rows:
             own(self.index), [*map(own, self.views)], own(self.present), own(self.confounds)
         )
 
-    def densified(self) -> "Rows":
+    def densified(self) -> Rows:
         return replace(self, views=[*self.dense_views])

@@ -35,7 +35,7 @@ class ScaleCheck:
     n_training: float
 
     @classmethod
-    def of(cls, preprocessor: Preprocessor, usable: np.ndarray, n_training: float) -> "ScaleCheck":
+    def of(cls, preprocessor: Preprocessor, usable: np.ndarray, n_training: float) -> ScaleCheck:
         """`usable` lists the preprocessor's columns that the new cohort has."""
         columns = usable[:: math.ceil(len(usable) / _MOST_FEATURES)]
         some = preprocessor.narrowed(columns)

@@ -32,7 +32,7 @@ class _Span:
     indices: np.ndarray
     starts: np.ndarray  # [rows + 1]: the cells of the spill that come before each row
 
-    def between(self, start: int, stop: int) -> "_Span":
+    def between(self, start: int, stop: int) -> _Span:
         low, high = np.searchsorted(self.indices, [start, stop])
         return _Span(self.view, self.location, self.indices[low:high], self.starts[low : high + 1])
 

@@ -1,7 +1,6 @@
 """A preprocessed view whose raw values are mostly zero, in memory that follows the others."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -24,13 +23,13 @@ class SparseView:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "SparseView":
+    def __getitem__(self, rows: slice | np.ndarray) -> SparseView:
         return SparseView(self.deviations[rows], self.background)
 
     def __matmul__(self, weights: np.ndarray) -> np.ndarray:
         return self.deviations @ weights + self.background @ weights
 
-    def take(self, columns: np.ndarray, axis: int) -> "SparseView":
+    def take(self, columns: np.ndarray, axis: int) -> SparseView:
         assert axis == 1
         return SparseView(self.deviations[:, columns], self.background[columns])
 
@@ -40,7 +39,7 @@ class SparseView:
         return values
 
 
-ViewValues: TypeAlias = np.ndarray | SparseView
+type ViewValues = np.ndarray | SparseView
 
 
 def column_means(view: ViewValues) -> np.ndarray:

@@ -5,12 +5,10 @@ import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-
-T = TypeVar("T")
 
 TableRead = Callable[[], pa.Table]
 """Picklable. Its table must not be empty."""
@@ -24,7 +22,7 @@ Inferrer = Callable[[Sequence[TableRead], ModelFactory], Iterator[pa.Table]]
 """Runs reads, and yields a model's result for each table, in order."""
 
 
-def read_ahead(items: Iterable[T], count: int = 1) -> Iterator[T]:
+def read_ahead[T](items: Iterable[T], count: int = 1) -> Iterator[T]:
     """Yield the items, while a thread makes up to `count` more."""
     made: queue.SimpleQueue[tuple[bool, Any]] = queue.SimpleQueue()
     room, closed = threading.Semaphore(count), threading.Event()

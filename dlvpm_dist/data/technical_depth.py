@@ -34,7 +34,7 @@ class TechnicalDepth(BaseModel):
     coding: NumericCoding
 
     @classmethod
-    def fit(cls, features: list[str], rows: np.ndarray) -> tuple["TechnicalDepth", np.ndarray]:
+    def fit(cls, features: list[str], rows: np.ndarray) -> tuple[TechnicalDepth, np.ndarray]:
         """From some rows of `depths_and_abundances`. Also returns their technical depths."""
         depths, means = rows[:, 0], np.ma.masked_invalid(rows[:, 1:]).mean(0).filled(0)
         spreads = np.sqrt(means.clip(1e-12))

@@ -25,7 +25,7 @@ class CohortNormalizer:
     """The model's features that vary in the cohort. The others are set to their mean."""
 
     @classmethod
-    def fit(cls, trained: Preprocessor, sample: np.ndarray) -> "CohortNormalizer":
+    def fit(cls, trained: Preprocessor, sample: np.ndarray) -> CohortNormalizer:
         return cls(trained, *fit_ranks(trained.features, sample))
 
     def __call__(self, raw: Block) -> np.ndarray:

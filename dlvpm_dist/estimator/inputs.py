@@ -92,7 +92,7 @@ class RowsAsGiven:
     """For each row's name in the matrix, its ID. None where a file or a column has the IDs."""
 
     @classmethod
-    def read(cls, bundle: Bundle, view: str, given: Any) -> "RowsAsGiven":
+    def read(cls, bundle: Bundle, view: str, given: Any) -> RowsAsGiven:
         index, source = _index_of(given), given
         ids = names = [] if index is None else labels(index)
         if isinstance(given, pd.DataFrame) and _could_merge(ids):

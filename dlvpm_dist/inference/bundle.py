@@ -58,7 +58,7 @@ class Bundle:
     @classmethod
     def of(
         cls, plan: Plan, weights: Mapping[str, Tensor], cohort: Cohort, settings: dict[str, Any]
-    ) -> "Bundle":
+    ) -> Bundle:
         network = PathModel(plan.architecture, plan.modules).eval()
         network.load_state_dict(weights)
         return cls(network, cohort.preprocessors, cohort.confounds, settings)
@@ -96,7 +96,7 @@ class Bundle:
             joined[:, [each == owner for each in owners]] = columns
         return joined
 
-    def on(self, device: str) -> "Bundle":
+    def on(self, device: str) -> Bundle:
         """Give a copy that scores on a device."""
         if device == "cpu":
             return self
@@ -164,7 +164,7 @@ class Bundle:
             storage.remove(storage.join(folder, draft))
 
     @classmethod
-    def load(cls, folder: str, encoders: Mapping[str, nn.Module | str] | None = None) -> "Bundle":
+    def load(cls, folder: str, encoders: Mapping[str, nn.Module | str] | None = None) -> Bundle:
         """Open the folder of a model or of a run. Nothing that the files name is ever imported, so
         a user's own encoders must be given again, as modules or as `package.module:factory`."""
         if formats.has_manifest(folder, "run"):

@@ -31,7 +31,7 @@ class Agreement:
         views: Sequence[str],
         edges: Sequence[Edge],
         most_matched: int = MOST_MATCHED,
-    ) -> "Agreement":
+    ) -> Agreement:
         """Measure scores [views, samples, dlvs], which have NaN where a sample lacks a view."""
         n_dlvs = scores.shape[2]
         present = ~np.isnan(scores[:, :, 0])
@@ -87,7 +87,7 @@ class Agreement:
     def foscttm(self) -> float:
         return self._mean(self.edge_foscttm[:, None])
 
-    def bits_error(self, less: "Agreement | None" = None) -> float:
+    def bits_error(self, less: Agreement | None = None) -> float:
         """The standard error of `bits`, or of its difference from another's on the same samples."""
         gains = self.sample_bits - (less.sample_bits if less else 0)
         matched = ~np.isnan(gains)
@@ -95,7 +95,7 @@ class Agreement:
         weights = [edge.weight for edge in self.edges]
         return float(np.linalg.norm(np.average(influence, 0, weights)))
 
-    def bits_interval(self, less: "Agreement | None" = None) -> tuple[float, float, float]:
+    def bits_interval(self, less: Agreement | None = None) -> tuple[float, float, float]:
         """`bits`, or that difference, with its 95% interval."""
         value, reach = self.bits - (less.bits if less else 0), 1.96 * self.bits_error(less)
         return value, value - reach, value + reach

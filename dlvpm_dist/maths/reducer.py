@@ -1,12 +1,10 @@
 """The maths' only contact with distribution: a sum across workers."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
-
-T = TypeVar("T")
 
 
 class Reducer:
@@ -23,7 +21,7 @@ class Reducer:
         """The sum over workers, which each worker goes on to apply to its own rows."""
         return local
 
-    def gather(self, local: T) -> list[T]:
+    def gather[T](self, local: T) -> list[T]:
         """Every worker's value, in rank order."""
         return [local]
 
@@ -41,7 +39,7 @@ class GroupReducer(Reducer):
     def sum_for_rows(self, local: Tensor) -> Tensor:
         return _AllReduce.apply(local, False)
 
-    def gather(self, local: T) -> list[T]:
+    def gather[T](self, local: T) -> list[T]:
         values: list[Any] = [None] * self.world_size
         dist.all_gather_object(values, local)
         return values

@@ -26,7 +26,7 @@ class Architecture(BaseModel, frozen=True):
     @classmethod
     def of(
         cls, settings: Settings, widths: Sequence[int], confound_owners: list[int | None]
-    ) -> "Architecture":
+    ) -> Architecture:
         encoders = {view: settings.encoder_of(view) for view in settings.views}
         # Linear encoders cannot bend a factor into a copy, so correlation is safe for them.
         is_linear = all(own.encoder == "linear" for own in encoders.values())

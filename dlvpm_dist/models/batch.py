@@ -24,7 +24,7 @@ class Batch(NamedTuple):
     """In a worker's share of a step: which rows of the global batch these are. On the host."""
 
     @classmethod
-    def of(cls, rows: Rows, complete: bool, device: torch.device | str = "cpu") -> "Batch":
+    def of(cls, rows: Rows, complete: bool, device: torch.device | str = "cpu") -> Batch:
         indices, present, confounds = (
             torch.as_tensor(a, device=device) for a in (rows.index, rows.present, rows.confounds)
         )
@@ -37,7 +37,7 @@ class Batch(NamedTuple):
         return cls(indices, views, present, confounds, torch.from_numpy(rows.present))
 
     @classmethod
-    def joined(cls, parts: Sequence["Batch"]) -> "Batch":
+    def joined(cls, parts: Sequence[Batch]) -> Batch:
         indices, views, present, confounds, on_host, _ = zip(*parts, strict=True)
         return cls(
             torch.cat(indices),
@@ -65,7 +65,7 @@ class Batch(NamedTuple):
             return None
         return self._sent(has.nonzero()[:, 0])
 
-    def take(self, rows: Tensor | slice) -> "Batch":
+    def take(self, rows: Tensor | slice) -> Batch:
         """Keep some rows, which are listed on the host."""
         sent = rows if isinstance(rows, slice) else self._sent(rows)
 

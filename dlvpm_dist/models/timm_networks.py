@@ -3,7 +3,7 @@
 import io
 import pickle
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -12,12 +12,11 @@ from dlvpm_dist import storage
 from dlvpm_dist.config.backbones import FOUNDATION_MODELS, BackboneSettings
 from dlvpm_dist.errors import UserError, import_extra, some, suggestion
 
-S = TypeVar("S", bound=BackboneSettings)
 _HUB = "hf-hub:", "hf_hub:"
 _MLP_LAYERS = "Mlp", "GluMlp", "SwiGLU", "SwiGLUPacked"
 
 
-def spelt_out(settings: S) -> S:
+def spelt_out[S: BackboneSettings](settings: S) -> S:
     """Name the architecture itself, so that it can be built again with no download."""
     if repository := settings.foundation_model:
         found = FOUNDATION_MODELS[repository]
@@ -39,7 +38,9 @@ def spelt_out(settings: S) -> S:
     )
 
 
-def build_network(settings: S, pretrained: bool, weights: str | None) -> tuple[Any, S]:
+def build_network[S: BackboneSettings](
+    settings: S, pretrained: bool, weights: str | None
+) -> tuple[Any, S]:
     """Build the network without its classifier, and give the settings as they are spelt out."""
     timm, own = import_extra("timm", "slides"), spelt_out(settings)
     if ":" not in own.backbone and not timm.is_model(own.backbone):

@@ -1,7 +1,5 @@
 """Products of a batch's view with thin matrices, which never make a sparse view dense."""
 
-from typing import TypeAlias
-
 import numpy as np
 import torch
 from scipy.sparse import csr_array
@@ -11,7 +9,7 @@ from dlvpm_dist.data.blocks import with_values
 from dlvpm_dist.data.sparse_view import SparseView
 from dlvpm_dist.maths.products import linear
 
-View: TypeAlias = Tensor | SparseView
+type View = Tensor | SparseView
 """[rows, features]. A sparse one stays on the host, and only its products are on the device."""
 
 

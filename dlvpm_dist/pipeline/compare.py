@@ -102,7 +102,7 @@ def _fit(
     run: FinishedRun,
     method: str,
     epochs: int | None,
-    train: "Trainer",
+    train: Trainer,
     sendable: Callable[[Shards], Shards] = lambda shards: shards,
 ) -> Any:
     from dlvpm_dist.baselines.methods import fit_method

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import pandas as pd
 
@@ -24,7 +24,6 @@ from dlvpm_dist.runs.folder import RunFolder
 from dlvpm_dist.tracking.store import follow_move
 from dlvpm_dist.tuning.space import TRIALS, best_settings, job_with
 
-S = TypeVar("S", bound=Section)
 Given = Mapping[str, Any]
 
 
@@ -94,7 +93,7 @@ def _refuse_unfinished(folder: RunFolder) -> None:
         )
 
 
-def _over(own: Section | None, kind: type[S], keys: Given, name: str) -> S:
+def _over[S: Section](own: Section | None, kind: type[S], keys: Given, name: str) -> S:
     """Check the given keys, over those that the run's job has."""
     inherited = own.model_dump(exclude_unset=True) if own else {}
     return validated(kind, inherited | dict(keys), source=name)

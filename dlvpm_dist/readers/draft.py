@@ -74,7 +74,7 @@ class Draft:
     @classmethod
     def held(
         cls, origin: str, rows: Sequence[str], columns: Sequence[str], values: Any, **rest: Any
-    ) -> "Draft":
+    ) -> Draft:
         """From a dense or sparse matrix in memory."""
         sparse = hasattr(values, "tocsr")
         values = values.tocsr() if sparse else dense(values)
@@ -99,7 +99,7 @@ class Draft:
         stops = np.cumsum([len(piece.samples) for piece in self.pieces]).tolist()
         return list(zip(self.pieces, [0, *stops], stops, strict=False))
 
-    def transposed(self, row_names: Sequence[str]) -> "Draft":
+    def transposed(self, row_names: Sequence[str]) -> Draft:
         values = allocate(len(self.columns), len(self.rows), self.origin)
         done = 0
         for piece in self.pieces:

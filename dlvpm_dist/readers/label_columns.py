@@ -22,7 +22,7 @@ class Labels:
     def names(self, column: Callable[[int], list[str]]) -> list[str]:
         names = column(self.main)
         if self.symbol is not None:
-            names = list(map(headings.gene_name, names, column(self.symbol)))
+            names = list(map(headings.gene_name, names, column(self.symbol), strict=False))
         if self.entrez is not None:
             pairs = zip(names, column(self.entrez), strict=True)
             names = [entrez.removesuffix(".0") if is_missing(n) else n for n, entrez in pairs]

@@ -74,7 +74,9 @@ def _from_anndata(origin: str, data: Any) -> Draft:
     rows, columns = labels(data.obs_names), labels(data.var_names)
     refuse_repeated_cells(origin, rows)
     if (index := headings.find_column(labels(data.var.columns), headings.SYMBOL)) is not None:
-        columns = list(map(headings.gene_name, columns, labels(data.var.iloc[:, index])))
+        columns = list(
+            map(headings.gene_name, columns, labels(data.var.iloc[:, index]), strict=False)
+        )
     return Draft.held(origin, rows, columns, data.X)
 
 

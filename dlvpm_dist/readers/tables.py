@@ -65,7 +65,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
 
     @classmethod
-    def open(cls, source: TableInput | pd.DataFrame, origin: str = "The table") -> "Table":
+    def open(cls, source: TableInput | pd.DataFrame, origin: str = "The table") -> Table:
         if isinstance(source, pd.DataFrame):
             table = cls(origin, _frame_as_text(source, with_index=True))
         else:

@@ -92,7 +92,7 @@ class Scale:
     @classmethod
     def covering(
         cls, values: Iterable[float], start: float, stop: float, log: bool = False
-    ) -> "Scale":
+    ) -> Scale:
         known = np.array([*values], float)
         known = np.log(known.clip(1 / 64, 64)) if log else known
         known = known[np.isfinite(known)]

@@ -82,9 +82,7 @@ class RunFolder:
 
     @classmethod
     @contextmanager
-    def for_writing(
-        cls, path: str, kind: str = "run", by_job: bool = False
-    ) -> Iterator["RunFolder"]:
+    def for_writing(cls, path: str, kind: str = "run", by_job: bool = False) -> Iterator[RunFolder]:
         cls(path, kind)  # It finishes a swap that was cut short, which takes the lock.
         with locked(path):
             try:

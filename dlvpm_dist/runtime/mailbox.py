@@ -47,7 +47,7 @@ class Mailbox:
     def __exit__(self, *exception: object) -> None:
         ray.kill(self.letters)
 
-    def sender(self) -> "Sender":
+    def sender(self) -> Sender:
         return Sender(self.letters)
 
     def outcome_of(self, launch: Callable[[], Any]) -> Any:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 import torch
@@ -29,7 +29,6 @@ from dlvpm_dist.runtime.mailbox import Mailbox, Sender
 from dlvpm_dist.runtime.tasks import use_threads
 from dlvpm_dist.training.worker import Record, Worker, once_each
 
-T = TypeVar("T")
 _MOST_RESTARTS = 10
 # Adding a worker restarts them all from the last checkpoint.
 _SECONDS_BETWEEN_RESIZES = 300
@@ -37,7 +36,7 @@ _SECONDS_BETWEEN_RESIZES = 300
 _SECONDS_BETWEEN_REPORTS = 10
 
 
-def train_on_ray(
+def train_on_ray[T](
     function: Callable[[Worker], T],
     on_record: Callable[[Record], None],
     allocation: Allocation,

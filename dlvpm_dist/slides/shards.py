@@ -95,11 +95,11 @@ class SlideRecord:
         storage.write_json(storage.join(self.folder, RECORD), self.as_json())
 
     @classmethod
-    def load(cls, folder: str) -> "SlideRecord":
+    def load(cls, folder: str) -> SlideRecord:
         return cls.from_json(folder, storage.read_json(storage.join(folder, RECORD)))
 
     @classmethod
-    def from_json(cls, folder: str, content: dict[str, Any]) -> "SlideRecord":
+    def from_json(cls, folder: str, content: dict[str, Any]) -> SlideRecord:
         if content.pop("version", None) != FORMAT_VERSION:
             raise UserError(f"{folder} was tiled by another version of dlvpm-dist. Tile it again.")
         content["shards"] = [Shard(*row) for row in content["shards"]]

@@ -47,7 +47,7 @@ class Feed:
                 rows = shards.collect(own, shards.read(own))
             self._hold(Batch.of(rows.writable(), self.layout.complete, device))
 
-    def mapped(self, change: Change, rows: range, row_bytes: int) -> "Feed":
+    def mapped(self, change: Change, rows: range, row_bytes: int) -> Feed:
         """Make a feed of these rows once changed. It keeps them if the cohort is held, or if at
         `row_bytes` each they are small enough, and otherwise changes them as they stream."""
         feed = copy.copy(self)

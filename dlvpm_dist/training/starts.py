@@ -35,14 +35,14 @@ class ClosedForm:
     has_confounds: bool
 
     @classmethod
-    def of(cls, settings: Settings) -> "ClosedForm":
+    def of(cls, settings: Settings) -> ClosedForm:
         views, model = list(settings.views), settings.model
         paths = np.zeros((len(views), len(views)))
         for a, b, weight in settings.paths:
             paths[views.index(a), views.index(b)] = weight
         return cls(views, paths + paths.T, model.n_dlvs, model.shrinkage, bool(settings.confounds))
 
-    def with_penalty(self, penalty: float | None) -> "ClosedForm":
+    def with_penalty(self, penalty: float | None) -> ClosedForm:
         return replace(self, penalty=penalty)
 
     def solved_exactly(self, rows: Rows) -> list[LinearStart]:

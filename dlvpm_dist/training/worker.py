@@ -31,7 +31,7 @@ class Worker(NamedTuple):
         self.emit(history[-1])
 
 
-def alone_on(device: str) -> "Trainer":
+def alone_on(device: str) -> Trainer:
     """Make a `Trainer` that works in this process."""
 
     def train(function: Callable[[Worker], Any], on_record: Callable[[Record], None]) -> Any:

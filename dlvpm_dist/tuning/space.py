@@ -1,13 +1,12 @@
 """The job that a trial stands for."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from dlvpm_dist.config.job import BaseJob
 from dlvpm_dist.config.loading import validated
 from dlvpm_dist.errors import UserError, suggestion
 
-J = TypeVar("J", bound=BaseJob)
 TRIALS = "tuning/trials.json"
 
 
@@ -26,7 +25,7 @@ def own_settings(job: BaseJob, keys: Iterable[str]) -> dict[str, Any]:
     }
 
 
-def job_with(job: J, settings: Mapping[str, Any]) -> J:
+def job_with[J: BaseJob](job: J, settings: Mapping[str, Any]) -> J:
     """Give the job that a trial stands for."""
     given = job.model_dump(mode="json", exclude_unset=True)
     for key, value in settings.items():

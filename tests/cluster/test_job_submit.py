@@ -89,6 +89,7 @@ def test_a_training_job_equals_the_same_job_in_process(laptop, services):
     assert {"job.yaml", "model"} <= {item.path for item in client.list_artifacts(run.info.run_id)}
 
 
+@pytest.mark.slow
 def test_a_sweep_is_a_parent_run_with_a_child_for_each_trial_and_the_refit(laptop, services):
     done = submit(TUNE, laptop, services, laptop / "sweep")
     assert done.returncode == 0, done.stdout + done.stderr

@@ -50,9 +50,14 @@ def trained(job, out, *changes):
     return metrics["test"]["score"], choice, pd.read_parquet(out / "scores.parquet")
 
 
-def test_it_recovers_a_signal_that_the_frozen_backbone_misses(job, tmp_path):
+@pytest.fixture(scope="module")
+def good(job):
+    return trained(job, job.parent / "good")
+
+
+def test_it_recovers_a_signal_that_the_frozen_backbone_misses(job, good, tmp_path):
     frozen = trained(job, tmp_path / "frozen", "views.he.joint=false")[0]
-    joint, choice, _ = trained(job, tmp_path / "joint")
+    joint, choice, _ = good
     print(f"frozen {frozen:.3f}, joint {joint:.3f}", choice)
     assert frozen < 0.5 and joint > 0.8 and choice["kept"] == "after joint training"
 
@@ -64,11 +69,10 @@ def test_it_finds_nothing_in_shuffled_patients(job, tmp_path):
     assert abs(trained(job, tmp_path / "run", *changes)[0]) < 0.35
 
 
-def test_a_backbone_that_training_has_spoilt_is_not_delivered(job, tmp_path):
+def test_a_backbone_that_training_has_spoilt_is_not_delivered(job, good, tmp_path):
     weights = tmp_path / "good.safetensors"
-    trained(job, tmp_path / "good")
-    good = load_file(tmp_path / "good/embedders/he/x20.safetensors")
-    save_file({k[17:]: v for k, v in good.items() if k.startswith("backbone.network.")}, weights)
+    stored = load_file(job.parent / "good/embedders/he/x20.safetensors")
+    save_file({k.partition("network.")[2]: v for k, v in stored.items() if "network" in k}, weights)
     changes = f"views.he.weights={weights}", "views.he.joint=false"
     start = trained(job, tmp_path / "start", *changes)[0]
     harsh = "views.he.twins={steps: 16, batch_size: 16, hidden: [16], learning_rate: 0.03}"

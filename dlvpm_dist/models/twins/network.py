@@ -16,8 +16,8 @@ from dlvpm_dist.models.noise import Dropout, RowNoises, windows_for
 from dlvpm_dist.models.objective import Objective
 
 PAPER_OUTPUTS, _MOST_ORTHOGONAL = 4096, 128
-# Whitening more outputs than a batch has tiles sets all tiles equally far apart, whatever they
-# show. The loss then asks only that each tile be told from every other, and not what is alike.
+# Whitening nearly as many outputs as a batch has tiles lifts the directions that hold only noise to
+# the size of the others. The two views then hardly correlate, and the gradient is mostly noise.
 _TILES_FOR_AN_OUTPUT = 4
 
 

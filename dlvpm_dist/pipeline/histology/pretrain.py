@@ -8,6 +8,7 @@ from functools import partial
 from dlvpm_dist import formats, storage
 from dlvpm_dist.compute import Compute
 from dlvpm_dist.config.backbones import BackboneSettings
+from dlvpm_dist.config.histology import Twins
 from dlvpm_dist.config.job import BaseJob, HistologyView
 from dlvpm_dist.console.messages import now_doing, say
 from dlvpm_dist.console.progress import epoch_progress
@@ -65,8 +66,12 @@ def start_key(job: BaseJob, keys: Keys, name: str, patients: Patients) -> tuple:
 def twins_plan(job: BaseJob, name: str, magnification: int, patients: Patients) -> TwinsPlan:
     view, twins = job.histology[name], job.histology[name].twins
     assert twins
-    if job.preset == "paper" and twins.objective == "whitening":
-        twins = twins.model_copy(update={"outputs": twins.outputs or PAPER_OUTPUTS})
+    if job.preset == "paper":
+        published = {
+            "dropout": 0.2,
+            "outputs": None if twins.objective == "iterative" else PAPER_OUTPUTS,
+        }
+        twins = Twins.model_validate(published | twins.model_dump(exclude_unset=True))
     schedule = TileSchedule(patients, magnification, twins.batch_size, job.seed)
     phase = f"Twins {name} x{magnification}"
     return TwinsPlan(pretrained_backbone(view), twins, schedule, phase=phase)

@@ -89,7 +89,7 @@ def _feature_names(var: Any) -> list[str]:
     names, symbol = _column(var, index), headings.find_column(columns, headings.SYMBOL)
     if symbol is None:
         return names
-    return list(map(headings.gene_name, names, _column(var, columns[symbol])))
+    return list(map(headings.gene_name, names, _column(var, columns[symbol]), strict=False))
 
 
 def _layout(matrix: Any) -> tuple[str, tuple[int, int]]:

@@ -57,13 +57,13 @@ class Cells:
     width: int
 
     @classmethod
-    def from_rows(cls, rows: Sequence[Sequence[str]], width: int) -> "Cells":
+    def from_rows(cls, rows: Sequence[Sequence[str]], width: int) -> Cells:
         encoded = [cell.strip().encode() for row in rows for cell in row]
         bounds = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
         return cls(b"".join(encoded) + b"\n", np.repeat(bounds, 2)[1:], width)
 
     @classmethod
-    def from_text(cls, text: bytes, separator: str, width: int, origin: str) -> "Cells":
+    def from_text(cls, text: bytes, separator: str, width: int, origin: str) -> Cells:
         text = with_newlines(text)
         offsets = _regular_offsets(text, ord(separator), width)
         if offsets is not None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import IO, TypeVar
+from typing import IO
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,6 @@ from dlvpm_dist.readers.text.numbers import is_numeric
 from dlvpm_dist.readers.text.words import tidy
 from dlvpm_dist.readers.text.workbook import read_sheet
 
-Result = TypeVar("Result")
 Span = tuple[int, int]
 
 CHUNK_BYTES = 1 << 19
@@ -56,7 +55,7 @@ class Grid:
     sheet: Cells | None = None
     """A worksheet's rows. A text file is read when asked."""
 
-    def map(self, function: Callable[[Cells], Result]) -> Iterator[tuple[Span, Result]]:
+    def map[Result](self, function: Callable[[Cells], Result]) -> Iterator[tuple[Span, Result]]:
         """Apply a function to each stretch of rows on a few threads, and yield in file order."""
         if self.sheet is not None:
             yield (0, 0), function(self.sheet)
