@@ -192,10 +192,13 @@ class DLVPM(BaseEstimator):
     def get_feature_names_out(self, input_features: None = None) -> np.ndarray:
         return np.array(dlv_names(self._bundle.architecture.n_dlvs), object)
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Save the model in a folder or at a URI. It replaces only an earlier model."""
-        self._settle_predictor()
-        self._bundle.save_in_place(os.fspath(folder))
+    def save(self, folder: str | os.PathLike[str], predicts: Sequence[str] = ()) -> None:
+        """Save the model in a folder or at a URI. It replaces only an earlier model.
+
+        It can then predict the views in `predicts`, and any that it has predicted already.
+        """
+        self.bundle_ = with_predictor(self._bundle, list(predicts), self._training)
+        self.bundle_.save_in_place(os.fspath(folder))
 
     @property
     def views_(self) -> list[str]:
@@ -211,15 +214,9 @@ class DLVPM(BaseEstimator):
         return self.bundle_
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds the predictor, and not the training samples."""
-        if "_training" not in vars(self):
-            return super().__getstate__()
-        self._settle_predictor()
-        return super().__getstate__() | {"_training": None}
-
-    def _settle_predictor(self) -> None:
-        if self._bundle and self._training is not None:
-            self.bundle_ = with_predictor(self.bundle_, self.views_, self._training)
+        """Leave the training samples out of a pickle."""
+        state = super().__getstate__()
+        return state | {"_training": None} if isinstance(state.get("_training"), Cohort) else state
 
     def _inputs(self, views: Any, confounds: Any) -> tuple[dict[str, Any], pd.DataFrame | None]:
         bundle = self._bundle

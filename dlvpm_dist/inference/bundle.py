@@ -53,7 +53,7 @@ class Bundle:
     embedders: dict[str, str] = field(default_factory=dict)
     """For each histology view: the folder of the networks that turn slides into its features."""
     predictor: Predictor | None = None
-    """Of missing views. It is fitted when it is first needed, and when a model is saved alone."""
+    """Of missing views. Each is fitted when it is first needed."""
 
     @classmethod
     def of(

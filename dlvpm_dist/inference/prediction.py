@@ -28,12 +28,11 @@ def with_predictor(bundle: Bundle, targets: list[str], training: Cohort | str | 
     if isinstance(training, str):
         is_run = formats.has_manifest(training, "run")
         training = load_cohort(RunFolder(training).location("cohort")) if is_run else None
-    if training is None and not bundle.predictor:
-        raise UserError(
-            "This model was saved without a predictor. Give the folder of its run, or fit it again."
-        )
     if training is None:
-        return bundle
+        raise UserError(
+            f"This model was saved without a predictor of {some(targets)}. Give the folder of its "
+            f"run, or save it after fitting with `model.save(folder, predicts={targets})`."
+        )
     fitted = Predictor.fit(training, [view for view in targets if view not in known])
     earlier = bundle.predictor.targets if bundle.predictor else {}
     return replace(bundle, predictor=replace(fitted, targets=earlier | fitted.targets))

@@ -21,7 +21,8 @@ from dlvpm_dist.runtime.tasks import use_threads, users_own
 _BYTES_IN_FLIGHT = 128 * 2**20
 _READERS = (2, 8)
 # A window of stored tiles, the next one, and the decoded tiles of some steps.
-_BLOCKS_OF_TILES = 4
+_SHARES_FOR_TILES = 4
+_BYTES_IN_TILE_BLOCK = 4 * 2**20
 
 
 class _Reads(Datasource):
@@ -39,13 +40,15 @@ class _Reads(Datasource):
         return [ReadTask(lambda read=read: [read()], unknown) for read in self.reads]
 
 
-def _ordered_dataset(reads: Sequence[TableRead], consumers: int, **options: Any) -> Dataset:
+def _ordered_dataset(
+    reads: Sequence[TableRead], consumers: int, block_bytes: int | None = None, **options: Any
+) -> Dataset:
     context = DataContext.get_current().copy()
     execution = context.execution_options
     execution.preserve_order = True
     limit = consumers * _BYTES_IN_FLIGHT
     execution.resource_limits = execution.resource_limits.copy(object_store_memory=limit)
-    context.target_max_block_size = None
+    context.target_max_block_size = block_bytes
     context.enable_progress_bars = context.print_on_execution_start = False
     quieten("ray.data")
     # A read carries its view's fitted preprocessing, which no user can make smaller.
@@ -75,12 +78,11 @@ def stream_tables(reads: Sequence[TableRead], change: Change) -> Iterator[pa.Tab
     if not reads:
         return
     options = _on_this_node()
-    dataset = _ordered_dataset(
-        reads, _BLOCKS_OF_TILES, **options | {"compute": TaskPoolStrategy(1)}
-    )
-    blocks = dataset.repartition(target_num_rows_per_block=ROWS_IN_BLOCK)
+    reading = options | {"compute": TaskPoolStrategy(1)}
+    # Cut by size, since `repartition` would wait for a CPU. Each block is then decoded by a task.
+    dataset = _ordered_dataset(reads, _SHARES_FOR_TILES, _BYTES_IN_TILE_BLOCK, **reading)
     yield from _tables(
-        blocks.map_batches(change, batch_size=None, batch_format="pyarrow", **options)
+        dataset.map_batches(change, batch_size=ROWS_IN_BLOCK, batch_format="pyarrow", **options)
     )
 
 

@@ -92,7 +92,7 @@ def test_views_that_agree_by_collapsing_gain_nothing(loss, shape):
 def test_iterative_outputs_must_fit_in_a_batch():
     iterative = Twins(objective="iterative")
     assert [output_width(iterative, batch) for batch in (1024, 256, 30)] == [128, 64, 7]
-    assert output_width(Twins(), 30) == 4096
+    assert output_width(Twins(objective="barlow"), 30) == 4096
     with pytest.raises(UserError, match=r"batch of 30 tiles\. Lower twins\.outputs"):
         output_width(Twins(objective="iterative", outputs=30), 30)
 
@@ -122,7 +122,7 @@ def test_a_batch_run_in_parts_has_the_gradient_of_the_whole():
     ("objective", "outputs", "tiles"), [("iterative", 512, 1024), ("whitening", 4096, 256)]
 )
 def test_many_dlvs_stay_finite_and_orthogonal(objective, outputs, tiles, hidden, steps):
-    settings = Twins(objective=objective, hidden=hidden)
+    settings = Twins(objective=objective, hidden=hidden, dropout=0.2)
     network = TwinNetwork(tiny_backbone(), settings, outputs, 0, Reducer()).train()
     loop, losses = Loop(network, Schedule(1, settings.learning_rate), Reducer(), 0), []
     for step in range(steps):

@@ -66,9 +66,10 @@ def test_sparse_counts_come_back_as_counts():
 
 def test_a_saved_or_pickled_model_predicts_without_its_training_samples(model, tmp_path):
     new = {"a": tables(30, seed=1)["a"]}
-    model.save(tmp_path)
+    model.save(tmp_path, predicts=["c"])
     for other in (load(tmp_path), pickle.loads(pickle.dumps(model))):
-        assert other._training is None
+        with pytest.raises(UserError, match="without a predictor of b"):
+            other.predict(new, "b")
         np.testing.assert_allclose(other.predict(new, "c"), model.predict(new, "c"), rtol=1e-4)
 
 

@@ -50,6 +50,7 @@ def test_a_10x_matrix_gives_each_view_its_own_type_of_feature(tmp_path, read):
         tenx_folder(tmp_path / "outs/filtered_feature_bc_matrix").parent,
         tenx_folder(tmp_path / "geo", "GSM1_") / "GSM1_matrix.mtx.gz",
         tenx_hdf5(tmp_path / "matrix.h5"),
+        tenx_hdf5(tmp_path / "geo/filtered_feature_bc_matrix.h5").parent,
     ):
         rna, protein = read_cohort({"rna": path, "protein": path}).views.values()
         assert rna.to_frame()["ESR1|ENSG00000091831"].to_dict() == dict(

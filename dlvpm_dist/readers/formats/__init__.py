@@ -56,6 +56,9 @@ def _format_of(source: Source) -> str:
 
 def read_file(view: str, options: MatrixInput, wanted: Sequence[str] = ()) -> Draft:
     source = Source(view, options, wanted)
+    outputs = [file for file in source.listing if file.endswith("filtered_feature_bc_matrix.h5")]
+    if len(outputs) == 1:  # The whole folder of Cell Ranger or Space Ranger.
+        source = Source(view, options.model_copy(update={"path": outputs[0]}), wanted)
     name = _format_of(source)
     taken = {*_COMMON_KEYS, *FORMATS[name].KEYS}
     taken |= {"keep_columns", "missing"} if name in _PLAIN_TABLES else set()
