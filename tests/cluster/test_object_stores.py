@@ -54,7 +54,7 @@ def test_the_whole_pipeline_gives_the_scores_of_a_local_disk(server, tmp_path, m
     job = cohort.write(str(tmp_path / "cohort"))
     write_tiny_weights(tmp_path / "cohort/tiny.safetensors")
     keys = {"backbone": TINY, "input_size": 64}
-    keys["twins"] = "{epochs: 2, batch_size: 32, hidden: [32], outputs: 64}"
+    keys["twins"] = "{epochs: 2, batch_size: 32, hidden: [32]}"
     changes = [f"views.histology.{key}={value}" for key, value in keys.items()]
     changes += ["mlflow=false", "confounds=[]", "heatmaps=[P00]", "cohort.streaming=true"]
     changes += ["train={epochs: 2, checkpoint_seconds: 0}", "tune={learning_rate: [0.01, 0.001]}"]

@@ -82,7 +82,7 @@ def test_slides_go_through_twins_to_scores_that_the_cpu_repeats(tmp_path, worker
     cohort = Simulation(80, 30, views=2, factors=1, site_effect=0, slides=True)
     job = cohort.write(str(tmp_path / "cohort"))
     keys = {"backbone": TINY, "weights": write_tiny_weights(tmp_path / "tiny.safetensors")}
-    keys |= {"input_size": 64, "twins": "{epochs: 3, batch_size: 32, hidden: [32], outputs: 64}"}
+    keys |= {"input_size": 64, "twins": "{epochs: 3, batch_size: 32, hidden: [32]}"}
     changes = [f"views.histology.{key}={value}" for key, value in keys.items()]
     changes += ["confounds=[]", "heatmaps=[P00]", "train.device=cuda", f"workers={workers}"]
     run = scores(job, tmp_path / "run", *changes).query("view == 'histology'").set_index("sample")

@@ -25,7 +25,7 @@ def job(tmp_path_factory):
     simulate_slide(str(folder / "slides/P00.tif"), [0], 0, size=(4704, 3360), planted=CORNERS)
     (folder / "slides/P01.tif").write_bytes(b"not a slide")
     keys = {"backbone": TINY, "weights": write_tiny_weights(folder / "tiny.safetensors")}
-    keys |= {"input_size": 64, "twins": "{epochs: 3, batch_size: 32, hidden: [32], outputs: 64}"}
+    keys |= {"input_size": 64, "twins": "{epochs: 3, batch_size: 32, hidden: [32]}"}
     changes = [f"views.histology.{key}={value}" for key, value in keys.items()]
     return lambda *more: load_job(
         location, [*changes, "mlflow=false", "confounds=[]", "heatmaps=[P00]", *more]
