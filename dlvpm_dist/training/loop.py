@@ -30,6 +30,8 @@ class Schedule:
     epochs: int
     learning_rate: float
     decay: float = 1
+    warm_up: int = 1
+    """The steps over which the rate rises from zero."""
 
     def rate(self, epoch: int) -> float:
         """Give the learning rate of an epoch, counted from 0."""
@@ -108,7 +110,8 @@ class Loop:
             self._seed_users_layers()
             for batch in batches:
                 waited += time.perf_counter() - asked
-                losses.append(self.step(batch, rate))
+                risen = min(1, (self.steps + 1) / self.schedule.warm_up)
+                losses.append(self.step(batch, risen * rate))
                 asked = time.perf_counter()
         self.objective.eval()
         self.epoch += 1

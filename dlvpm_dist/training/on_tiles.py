@@ -76,7 +76,9 @@ def train_on_tiles(
 ) -> list[Record]:
     """Train for some steps, at a rate and with its decay, and give each epoch's record."""
     epochs = math.ceil(steps / STEPS_IN_EPOCH)
-    loop = Loop(objective, Schedule(epochs, *rates), worker.reducer, feed.schedule.seed)
+    # Adam's first steps move every weight by the full rate, which a pretrained network cannot bear.
+    schedule = Schedule(epochs, *rates, warm_up=STEPS_IN_EPOCH)
+    loop = Loop(objective, schedule, worker.reducer, feed.schedule.seed)
     state, history = (checkpoint.load() if checkpoint else None) or ({}, [])
     if state:
         loop.restore(state)

@@ -8,6 +8,8 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+import timm
+import torch
 import yaml
 from safetensors.torch import load_file, save_file
 
@@ -28,8 +30,9 @@ def job(tmp_path_factory):
         simulate_slide(f"{folder}/{name}.tif", traits[number], number, size=(448, 448), planted=[])
     slides = pd.DataFrame({"sample": ids, "path": [f"{name}.tif" for name in ids]})
     slides.to_csv(folder / "slides.csv", index=False)
-    rna = np.outer(traits[:, 1], random.standard_normal(20)) + random.standard_normal((200, 20))
-    pd.DataFrame(rna, ids).add_prefix("g").to_csv(folder / "rna.csv")
+    for name, trait in [("rna", traits[:, 1]), ("density", traits[:, 0])]:
+        values = np.outer(trait, random.standard_normal(20)) + random.standard_normal((200, 20))
+        pd.DataFrame(values, ids).add_prefix("g").to_csv(folder / f"{name}.csv")
     histology = {"slides": "slides.csv", "magnifications": [20], "twins": False, "input_size": 64}
     histology |= {"backbone": TINY, "weights": write_tiny_weights(folder / "tiny.safetensors")}
     histology["joint"] = {"steps": 200, "batch_size": 32, "tiles": 1, "stages": 9}
@@ -81,13 +84,27 @@ def test_a_backbone_that_training_has_spoilt_is_not_delivered(job, good, tmp_pat
 
 
 @pytest.mark.slow
+def test_two_workers_recover_it_too(job, good, tmp_path, ray_cluster):
+    score = trained(job, tmp_path, "workers=2")[0]
+    print(f"one process {good[0]:.3f}, two workers {score:.3f}")
+    assert score > 0.8 and score == pytest.approx(good[0], abs=0.05)
+
+
+@pytest.mark.slow
 def test_two_workers_and_a_kill_give_the_same_model(job, tmp_path, ray_cluster):
-    short = "views.he.joint.steps=40"
-    whole = trained(job, tmp_path / "whole", short)[2]
+    # The kinks of ReLU and max pooling amplify rounding, so this takes a smooth network.
+    torch.manual_seed(0)
+    network = timm.create_model("test_convnext", num_classes=0, ls_init_value=1.0)
+    save_file(network.state_dict(), weights := tmp_path / "smooth.safetensors")
+    changes = ["views.he.backbone=test_convnext", f"views.he.weights={weights}"]
+    changes += ["views.he.joint.steps=48", f"views.rna={job.parent}/density.csv"]
+    _, expected, whole = trained(job, tmp_path / "whole", *changes)
+    assert expected["kept"] == "after joint training"
+    assert expected["bits"]["after joint training"] > expected["bits"]["as pretrained"] + 0.02
     command = [sys.executable, "-c", KILLED_WHILE_WRITING, "checkpoint", "2", "train", job]
-    command += ["--out", tmp_path / "killed", "--set", short]
+    command += ["--out", tmp_path / "killed", *(w for one in changes for w in ("--set", one))]
     assert subprocess.run(command, env=environment()).returncode == -signal.SIGKILL
-    for name, workers in [("killed", 2), ("one", 1), ("two", 2)]:
-        _, choice, scores = trained(job, tmp_path / name, short, f"workers={workers}")
-        assert choice["kept"] == "after joint training"
-        pd.testing.assert_frame_equal(scores, whole, atol=0.02)
+    for name, workers in [("killed", 2), ("one", 1)]:
+        _, choice, scores = trained(job, tmp_path / name, *changes, f"workers={workers}")
+        assert choice["bits"] == pytest.approx(expected["bits"], abs=0.005)
+        pd.testing.assert_frame_equal(scores, whole, atol=0.005)

@@ -134,6 +134,7 @@ class _Contest:
             self.job, self.name, magnification, patients, backbone, self.appraisal, stream
         )
         say(f"{plan.phase}: {plan.settings.steps:,} steps on {len(plan.rows):,} samples")
+        now_doing("Training the backbone with the other views")
         scratch = self.draft.scratch(f"x{magnification}", "checkpoint")
         fit = train_backbone(partial(fit_joint, plan), self.job, scratch, self.compute, tracker)
         return safetensors.torch.save(

@@ -51,7 +51,9 @@ def plan_joint(
         feature_names(magnification, backbone.n_features)
     )
     # A feature that preprocessing dropped has the column -1, and takes no part.
-    scale = (columns >= 0) / fitted.divisor[columns]
+    # One that barely varies is not scaled up: it would swamp the rest once training woke it.
+    spreads = np.maximum(fitted.divisor[columns], np.sqrt(np.square(fitted.divisor).mean()))
+    scale = (columns >= 0) / spreads
     starts = [start for _, start in reduced]
     starts.append(LinearStart(0 * scale, start.weights[columns], start.penalty))
 
