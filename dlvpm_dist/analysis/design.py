@@ -3,26 +3,11 @@
 import numpy as np
 import pandas as pd
 
+from dlvpm_dist.data.clinical import as_numbers
 from dlvpm_dist.errors import UserError, some
 from dlvpm_dist.maths.regression import ConfoundRegression
 
 FEWEST_DEGREES_OF_FREEDOM = 4
-
-
-def as_numbers(column: pd.Series) -> pd.Series | None:
-    """The column as floats, or None if it holds categories."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return None
-    numbers = pd.to_numeric(column, errors="coerce").astype(float)
-    words = column[numbers.isna() & column.notna()]
-    if words.empty:
-        return numbers.where(np.isfinite(numbers))
-    if numbers.nunique() > max(10, 2 * words.nunique()):
-        raise UserError(
-            f"'{column.name}' holds numbers and also text ({some(words.unique())}). "
-            "Replace the text with numbers, or leave those cells empty."
-        )
-    return None
 
 
 def indicators(column: pd.Series) -> pd.DataFrame:

@@ -16,7 +16,7 @@ from pydantic import Field
 from dlvpm_dist.analysis.base import Inference, Tables
 from dlvpm_dist.analysis.concordance import concordance
 from dlvpm_dist.analysis.design import clear_confounds, numeric_design
-from dlvpm_dist.analysis.events import survival_outcome
+from dlvpm_dist.data.events import survival_outcome
 from dlvpm_dist.analysis.finished_run import FinishedRun
 from dlvpm_dist.analysis.inference import false_discovery_rates, stratified_folds
 from dlvpm_dist.analysis.kaplan_meier import kaplan_meier

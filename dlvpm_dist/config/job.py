@@ -28,6 +28,7 @@ from dlvpm_dist.config.inputs import MatrixInput, TableInput
 from dlvpm_dist.config.model import EncoderSettings, Model, Train
 from dlvpm_dist.config.presets import with_preset
 from dlvpm_dist.config.section import Location, Names, Section
+from dlvpm_dist.config.targets import Target
 from dlvpm_dist.config.tune import Tune
 
 MOST_VIEWS = 32
@@ -47,6 +48,8 @@ class Settings(Section):
     """Linked views, as `[rna, snv]` or with a weight as `[rna, snv, 0.5]`. Default: all pairs."""
     confounds: list[Confound] = Field(default_factory=list)
     """Clinical columns whose effects are removed from the DLVs."""
+    targets: dict[str, Target] = Field(default_factory=dict)
+    """Outcomes that guide the model, and that it learns to predict, by name."""
     cohort: Selection = Selection()
     model: Model = Model()
     train: Train = Train()
@@ -85,6 +88,16 @@ class Settings(Section):
             )
         return self
 
+    @model_validator(mode="after")
+    def _check_targets(self) -> Self:
+        for name, target in self.targets.items():
+            if name in ("sample", "split"):
+                raise ValueError(f"'{name}' cannot name a target: predictions have such a column")
+            others = {*target.covariates, *(confound.column for confound in self.confounds)}
+            for column in others.intersection(target.columns(name)):
+                raise ValueError(f"'{column}' is a target, so it cannot be a confound or covariate")
+        return self
+
     @property
     def paths(self) -> list[Edge]:
         return resolve_edges(self.edges, list(self.views)) if len(self.views) > 1 else []
@@ -101,7 +114,8 @@ class Settings(Section):
     @property
     def clinical_columns(self) -> list[str]:
         """The columns that serve as outcomes, labels or confounds, and so never as features."""
-        return [confound.column for confound in self.confounds]
+        outcomes = (target.columns(name) for name, target in self.targets.items())
+        return [*(confound.column for confound in self.confounds), *chain(*outcomes)]
 
     @property
     def own_encoders(self) -> dict[str, str]:
@@ -228,6 +242,7 @@ class BaseJob(Settings):
     def _check_clinical(self) -> Self:
         users = {
             "confounds": self.confounds,
+            "targets": self.targets,
             "cohort.filters": self.cohort.filters,
             "cohort.min_patients": self.cohort.min_patients,
             "split.stratify": self.split.stratify,

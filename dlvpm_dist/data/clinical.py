@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 
-from dlvpm_dist.errors import UserError, suggestion
+from dlvpm_dist.errors import UserError, some, suggestion
 
 
 def clinical_column(clinical: pd.DataFrame | None, name: str, patients: Sequence[str]) -> pd.Series:
@@ -27,3 +28,21 @@ def numbers(column: pd.Series) -> pd.Series:
             f"'{column[wrong].iloc[0]}'. Correct it, or leave the cell empty."
         )
     return parsed
+
+
+def as_numbers(column: pd.Series) -> pd.Series | None:
+    """The column as floats, or None if it holds categories."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return None
+    numbers = pd.to_numeric(column, errors="coerce").astype(float)
+    words = column[numbers.isna() & column.notna()]
+    if words.empty:
+        return numbers.where(np.isfinite(numbers))
+    if numbers.nunique() > max(10, 2 * words.nunique()):
+        raise UserError(
+            f"'{column.name}' holds numbers and also text ({some(words.unique())}). "
+            "Replace the text with numbers, or leave those cells empty."
+        )
+    return None
+
+

@@ -17,6 +17,7 @@ from dlvpm_dist.data.confound_coding import ConfoundCoding, blank_confounds
 from dlvpm_dist.data.copied_features import clinical_copies, refuse_copied_views, some_rows
 from dlvpm_dist.data.depth_confounds import remove_shared_depths
 from dlvpm_dist.data.matrix import RawCohort
+from dlvpm_dist.data.outcomes import GuideColumns, describe_targets, guide_columns
 from dlvpm_dist.data.pieces import Runner, run_in_turn
 from dlvpm_dist.data.rows import Rows
 from dlvpm_dist.data.shuffle import write_shuffled
@@ -30,7 +31,7 @@ SPARSE_OVERHEAD = 4
 MOST_PATIENTS = 20_000_000
 _MOST_IN_SAMPLE = 4000
 
-FeatureSelector = Callable[[Rows], Mapping[str, np.ndarray]]
+FeatureSelector = Callable[[Rows, GuideColumns | None], Mapping[str, np.ndarray]]
 """From a sample of the inner rows to the sorted columns that some views keep."""
 
 
@@ -52,6 +53,7 @@ def prepare_cohort(
 
     coding = ConfoundCoding.fit(settings.confounds, raw.clinical, samples[:n_training])
     confounds = coding.encode(raw.clinical, samples)
+    guides = guide_columns(settings.targets, raw.clinical, samples[:n_inner], n_inner)
     sampled = _sample_indices(n_training, list(shared.values()))
     fitted: dict[str, FittedView] = {}
     raw = _without_clinical_copies(raw, settings, index[:n_inner])
@@ -71,7 +73,7 @@ def prepare_cohort(
         fitted, raw.views, settings.paths, index, sample().before(n_inner), runner
     )
     confounds = np.hstack([confounds, *depths])
-    for name, kept in select_features(sample().before(n_inner)).items():
+    for name, kept in select_features(sample().before(n_inner), guides).items():
         fitted[name].keep(kept)
 
     row_bytes = sum(one.row_bytes for one in fitted.values())
@@ -109,6 +111,7 @@ def prepare_cohort(
     account["Clinical table"] = raw.notes.get("clinical", [])
     account["Samples"] = partition.notes + notes + _describe_samples(layout, present, shared)
     account["Confounds"] = coding.describe(raw.clinical, samples[:n_judged])
+    account["Targets"] = describe_targets(settings.targets, raw.clinical, samples[:n_training])
     account = {heading: lines for heading, lines in account.items() if lines}
     clinical = None if raw.clinical is None else raw.clinical.reindex(samples)
     families = partition.families

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from dlvpm_dist import constants
+from dlvpm_dist.maths.guides import Guides
 from dlvpm_dist.maths.orthogonalization import gram_schmidt
-from dlvpm_dist.maths.path_ridge import RankError
+from dlvpm_dist.maths.ranks import dlv_limits, strongest
 
 _SWEEPS = 80
 _SWEEPS_THAT_CHOOSE = (4, 12, 30)
@@ -44,13 +45,15 @@ def gram_ridge(
     paths: Tensor,
     n_dlvs: int,
     penalty: float | None = None,
+    guides: Guides | None = None,
 ) -> list[tuple[Tensor, float]]:
     """Solve for each view's weights [columns, dlvs], which give unit variance, and its penalty.
 
     fold_grams [folds, columns, columns] are of all views' centred columns, with zeros where a view
-    is absent. For each view, `counts` has its samples and `units` their mean squared length.
+    is absent, and then of any guides. For each view, `counts` has its samples and `units` their
+    mean squared length.
     """
-    solver = _Solver(fold_grams, column_spans(widths), counts, units, paths, n_dlvs)
+    solver = _Solver(fold_grams, column_spans(widths), counts, units, paths, n_dlvs, guides)
     penalties = [constants.FIRST_PENALTY if penalty is None else penalty] * len(widths)
     # The best-linked view goes last, so that it ends fitted to all the others.
     order = paths.sum(1).argsort(stable=True).tolist()
@@ -73,17 +76,18 @@ class _Solver:
         units: Sequence[float],
         paths: Tensor,
         n_dlvs: int,
+        guides: Guides | None,
     ) -> None:
         self.folds, self.spans, self.counts, self.units = fold_grams, spans, counts, units
         total = fold_grams.sum(0, keepdim=True)
         self.grams = torch.cat([total - fold_grams, total])
         self.spectra = [real_spectrum(self.grams[:, span, span]) for span in spans]
-        for view, (squares, _) in enumerate(self.spectra):
-            if (rank := int(squares[-1].count_nonzero())) < n_dlvs:
-                raise RankError(view, rank)
+        ranks = [int(squares[-1].count_nonzero()) for squares, _ in self.spectra]
+        self.limits = dlv_limits(ranks, paths.cpu().numpy(), n_dlvs)
+        self.guides, self.degrees, self.n_columns = guides, paths.sum(1), spans[-1].stop
         widths = torch.tensor([span.stop - span.start for span in spans], device=paths.device)
         self.links = paths.repeat_interleave(widths, dim=1)[..., None]  # [views, columns, 1]
-        start = torch.randn(total.shape[1], n_dlvs, generator=torch.Generator().manual_seed(0))
+        start = torch.randn(self.n_columns, n_dlvs, generator=torch.Generator().manual_seed(0))
         self.weights = start.to(total).repeat(len(self.grams), 1, 1)
 
     def refit(self, view: int, penalty: float) -> None:
@@ -91,7 +95,7 @@ class _Solver:
 
     def best_penalty(self, view: int) -> float:
         """Choose the penalty whose scores follow the neighbours' best in the folds left out."""
-        span, target = self.spans[view], (self.links[view] * self.weights)[:-1]
+        span, target = self.spans[view], self._target(view)[:-1]
         weights = self._regressions(view, constants.PENALTIES)[:, :-1]
         covariance = (weights * (self.folds[:, span] @ target)).sum((1, 2))
         variance = (weights * (self.folds[:, span, span] @ weights)).sum((1, 2))
@@ -101,7 +105,7 @@ class _Solver:
 
     def solution(self) -> list[Tensor]:
         """Give the weights, best DLV first, and each with its largest weight positive."""
-        weights, gram = self.weights[-1], self.grams[-1]
+        weights, gram = self.weights[-1], self.grams[-1, :, : self.n_columns]
         agreement = torch.stack(
             [
                 (weights[span] * (gram[span] @ (links * weights))).sum(0)
@@ -112,13 +116,23 @@ class _Solver:
         weights = weights * weights.gather(0, weights.abs().argmax(0, keepdim=True)).sign()
         return [weights[span] for span in self.spans]
 
+    def _target(self, view: int) -> Tensor:
+        """Give the weights, on all the columns, of what a view is regressed on."""
+        target, n = self.links[view] * self.weights, self.n_columns
+        if not self.guides:
+            return target
+        pull = self.guides.gradient(self.grams[:, n:, :n] @ self.weights)
+        return torch.cat([target, self.degrees[view] * pull], dim=1)
+
     def _regressions(self, view: int, penalties: Sequence[float]) -> Tensor:
         """Fit weights [penalties, fits, columns, dlvs] that give orthonormal scores."""
         (squares, axes), span = self.spectra[view], self.spans[view]
         squares = squares[..., None]
-        products = axes.mT @ (self.grams[:, span] @ (self.links[view] * self.weights))
+        products = axes.mT @ (self.grams[:, span] @ self._target(view))
         ridges = squares.new_tensor(penalties)[:, None, None, None] * self.units[view]
         fits = torch.where(squares > 0, products / (squares + ridges), 0)
+        if self.limits[view] < fits.shape[-1]:
+            fits *= strongest((fits * products).sum(-2, keepdim=True), self.limits[view])
         whitener = gram_schmidt(fits.mT @ (squares * fits) / self.counts[view])
         # A fold may hold all the samples of a rare view, and must then have no say.
         return (axes @ fits @ whitener).nan_to_num(0, 0, 0)

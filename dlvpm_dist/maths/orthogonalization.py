@@ -1,4 +1,7 @@
-"""Matrices W that give `Y @ W` the identity as its covariance, from Y's covariance alone."""
+"""Matrices W that give `Y @ W` the identity as its covariance, from Y's covariance alone.
+
+A column of Y that does not vary gives zeros.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,12 +19,12 @@ def gram_schmidt(covariance: Tensor) -> Tensor:
     """
     lower = torch.linalg.cholesky_ex(_ridged(covariance)).L
     identity = torch.eye(lower.shape[-1], dtype=lower.dtype, device=lower.device)
-    return torch.linalg.solve_triangular(lower.mT, identity, upper=True)
+    return torch.linalg.solve_triangular(lower.mT, identity, upper=True) * _varies(covariance)
 
 
 def zca(covariance: Tensor) -> Tensor:
     """Whiten by the symmetric inverse square root, which moves each column least."""
-    return _InverseRoot.apply(_ridged(covariance))
+    return _InverseRoot.apply(_ridged(covariance)) * _varies(covariance)
 
 
 def orthogonalizer(method: str, whitening: str = "zca") -> Callable[[Tensor], Tensor]:
@@ -30,7 +33,11 @@ def orthogonalizer(method: str, whitening: str = "zca") -> Callable[[Tensor], Te
 
 def _ridged(covariance: Tensor) -> Tensor:
     variances = covariance.detach().diagonal(dim1=-2, dim2=-1)
-    return covariance + torch.diag_embed(variances * _RIDGE + 1e-30)
+    return covariance + torch.diag_embed(variances * _RIDGE + (variances <= 0))
+
+
+def _varies(covariance: Tensor) -> Tensor:
+    return ~(covariance.diagonal(dim1=-2, dim2=-1)[..., None, :] <= 0)
 
 
 class _InverseRoot(torch.autograd.Function):

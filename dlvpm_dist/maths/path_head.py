@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from dlvpm_dist import constants
 from dlvpm_dist.maths.confounds import ROWS_PER_CONFOUND, residualizer
 from dlvpm_dist.maths.contrast import contrastive_loss
+from dlvpm_dist.maths.guides import Guides
 from dlvpm_dist.maths.moments import Moments, RunningMoments, centred, with_intercept
 from dlvpm_dist.maths.orthogonalization import gram_schmidt
+from dlvpm_dist.maths.ranks import strongest_independent
 
 
 class PathHead(nn.Module):
@@ -24,6 +27,7 @@ class PathHead(nn.Module):
     second: Tensor
     weights: Tensor
     confound_mask: Tensor
+    used: Tensor  # [views, 1, dlvs]: 1 for the outputs that are trained
     centre: Tensor
     projection: Tensor
 
@@ -50,6 +54,14 @@ class PathHead(nn.Module):
         self.running = RunningMoments(n_views, columns, momentum)
         self.register_buffer("centre", torch.zeros(n_views, columns, dtype=torch.float64))
         self.register_buffer("projection", self.centre.new_zeros(n_views, columns, n_dlvs))
+        self.register_buffer("used", torch.ones(n_views, 1, n_dlvs), persistent=False)
+        self.limited_views: dict[int, int] = {}
+        """Those that have fewer DLVs than the model, each with its number."""
+
+    def limit_to(self, used: Sequence[np.ndarray]) -> None:
+        """Train only the outputs that are marked for each view."""
+        self.used.copy_(torch.tensor(np.stack(used))[:, None])
+        self.limited_views = {v: int(own.sum()) for v, own in enumerate(used) if not own.all()}
 
     def grams(self, outputs: Tensor, confounds: Tensor, present: Tensor | None) -> Tensor:
         """Sum products of outputs [views, rows, dlvs] and confounds, by `present` [rows, views]."""
@@ -80,12 +92,8 @@ class PathHead(nn.Module):
 
     def contrastive_loss(self, outputs: Tensor, confounds: Tensor, present: Tensor) -> Tensor:
         """The default loss, from the whole batch. The shapes are as for `grams`."""
-        rows = with_intercept(confounds * self.confound_mask, outputs)
-        rows = rows * present.T[..., None]
-        views = centred(rows.mT @ rows)
-        projection = self._orthogonalize(views)
+        dlvs, views = self._whitened(outputs, confounds, present)
         self.running.update(views)
-        dlvs = ((rows[..., 1:] - views.mean[:, None]) @ projection).to(outputs.dtype)
         # A view with too few rows to whiten would give the others huge rivals.
         usable = present.T & (self.running.count > self.n_dlvs + 1)[:, None]
         dlvs = torch.where(usable[..., None], dlvs, 0)
@@ -93,6 +101,15 @@ class PathHead(nn.Module):
             contrastive_loss(dlvs, usable, self.first, self.second, self.kernel).double()
             @ self.weights
         )
+
+    def guidance_loss(
+        self, outputs: Tensor, confounds: Tensor, present: Tensor, guides: Guides
+    ) -> Tensor:
+        """Reward each view for following the guides of the whole batch, as much as its edges do."""
+        dlvs = self._whitened(outputs, confounds, present)[0] * present.T[..., None]
+        products = guides.values.T @ dlvs / len(present)
+        gains = (guides.gradient(products.detach().sum(0)) * products).sum((1, 2)).double()
+        return -2 * (gains[self.first] + gains[self.second]) @ self.weights
 
     @torch.no_grad()
     def adopt(self, grams: Tensor) -> None:
@@ -112,6 +129,9 @@ class PathHead(nn.Module):
         covariance = self.running.covariance
         kept = residualizer(covariance, self.n_confounds)
         kept = kept if directions is None else kept @ directions
+        for view, limit in self.limited_views.items():
+            own, strengths = kept[view].T @ covariance[view] @ kept[view], self._strengths(grams, kept, view)
+            kept[view] *= strongest_independent(own, strengths, limit)
         self.projection.copy_(kept @ gram_schmidt(kept.mT @ covariance @ kept))
 
     @property
@@ -155,7 +175,10 @@ class PathHead(nn.Module):
     def collapsed_views(self) -> list[int]:
         """The views whose calibrated DLVs are not orthonormal, as their outputs lack the rank."""
         covariance = self.projection.mT @ self.running.covariance @ self.projection
-        error = (covariance - torch.eye(self.n_dlvs, device=covariance.device)).abs().amax((1, 2))
+        wanted = torch.ones_like(covariance[:, 0])
+        for view in self.limited_views:
+            wanted[view] = self.projection[view].any(0)
+        error = (covariance - wanted.diag_embed()).abs().amax((1, 2))
         return (~(error < 1e-4)).nonzero().flatten().tolist()
 
     def scores(self, view: int, outputs: Tensor, confounds: Tensor | None) -> Tensor:
@@ -169,6 +192,19 @@ class PathHead(nn.Module):
         sizes = [self.n_views, len(self.first), len(grams) - self.n_views - len(self.first)]
         views, edges, sides = zip(*(part.split(sizes) for part in centred(grams)), strict=True)
         return Moments(*views), Moments(*edges), sides[2]
+
+    def _strengths(self, grams: Tensor, projection: Tensor, view: int) -> Tensor:
+        """Sum the correlations of each of a view's projected outputs with its neighbours'."""
+        squares = (projection * (self.running.covariance @ projection)).sum(1, keepdim=True)
+        unit, between = projection * squares.clamp(min=1e-30).rsqrt(), self._blocks(grams)[1].covariance
+        weights = self.weights * ((self.first == view) | (self.second == view))
+        return weights @ (unit[self.first] * (between @ unit[self.second])).sum(1)
+
+    def _whitened(self, outputs: Tensor, confounds: Tensor, present: Tensor) -> tuple[Tensor, Moments]:
+        rows = with_intercept(confounds * self.confound_mask, outputs) * present.T[..., None]
+        views = centred(rows.mT @ rows)
+        dlvs = (rows[..., 1:] - views.mean[:, None]) @ self._orthogonalize(views)
+        return dlvs.to(outputs.dtype), views
 
     def _orthogonalize(self, batch: Moments) -> Tensor:
         covariance = self.running.top_up(batch, self.n_dlvs + 2)

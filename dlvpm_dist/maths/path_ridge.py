@@ -15,7 +15,9 @@ import torch
 from torch import Tensor
 
 from dlvpm_dist import constants
+from dlvpm_dist.maths.guides import Guides
 from dlvpm_dist.maths.products import linear
+from dlvpm_dist.maths.ranks import dlv_limits, strongest
 from dlvpm_dist.maths.regression import ConfoundRegression
 
 # With fewer, the weakest DLV depends on the order of the samples.
@@ -31,12 +33,6 @@ class LinearStart:
     mean: np.ndarray  # [features]
     weights: np.ndarray  # [features, dlvs]
     penalty: float
-
-
-class RankError(ValueError):
-    def __init__(self, view: int, rank: int) -> None:
-        super().__init__(f"view {view} has rank {rank}")
-        self.view, self.rank = view, rank
 
 
 class _Spectrum:
@@ -91,8 +87,12 @@ class _View:
     def cleared(self, columns: Tensor) -> Tensor:
         return columns - self.nuisance @ (self.nuisance.T @ columns)
 
-    def aim_at(self, neighbours: Tensor) -> None:
-        self.target = _orthonormal(self.cleared(neighbours[self.rows]))
+    def aim_at(self, neighbours: Tensor, limit: int) -> None:
+        """Aim at the neighbours' scores, or at those `limit` of them that it predicts best."""
+        self.target = self.cleared(neighbours[self.rows])
+        if limit < neighbours.shape[1]:
+            self.target *= strongest((self.fitted() * self.target).sum(0), limit)
+        self.target = _orthonormal(self.target)
 
     def fitted(self) -> Tensor:
         return _thin_product(self.spectrum.left, self._ridge_coordinates())
@@ -145,18 +145,16 @@ def path_ridge(
     paths: np.ndarray,
     n_dlvs: int,
     penalty: float | None = None,
+    guides: Guides | None = None,
 ) -> list[LinearStart]:
     """Solve for each view's weights.
 
     views: [rows, features] each; present: [rows, views]; confounds: [rows, columns]; paths: the
-    symmetric matrix of the edges' weights.
+    symmetric matrix of the edges' weights; guides: of the same rows.
     """
     usable = present & (present @ paths > 0)
     states = [_View(values, usable[:, i], confounds) for i, values in enumerate(views)]
-    for i, state in enumerate(states):
-        if len(state.plain.squares) < n_dlvs:
-            raise RankError(i, len(state.plain.squares))
-    solver = _Solver(states, paths, n_dlvs, len(present))
+    solver = _Solver(states, paths, n_dlvs, len(present), guides)
     if penalty is not None:
         solver.converge(penalty)
     else:
@@ -169,22 +167,25 @@ def path_ridge(
     return [state.solution() for state in states]
 
 
-def check_ranks(
-    views: Sequence[Any], present: np.ndarray, confounds: np.ndarray, n_dlvs: int
-) -> None:
-    """Refuse a view of too low a rank, as `path_ridge` does, from a thin random sketch of it."""
-    random = np.random.default_rng(0)
-    for i, values in enumerate(views):
-        width, enough = values.shape[1], n_dlvs + 10
+def ranks_up_to(
+    most: int, views: Sequence[Any], present: np.ndarray, confounds: np.ndarray
+) -> list[int]:
+    """Find each view's rank as `path_ridge` does, from a thin random sketch of it."""
+    random, ranks = np.random.default_rng(0), []
+    for values, rows in zip(views, present.T, strict=True):
+        width, enough = values.shape[1], most + 10
         sketch = np.eye(width) if width <= enough else random.standard_normal((width, enough))
-        squares = _View(values @ sketch.astype(np.float32), present[:, i], confounds).plain.squares
-        if len(squares) < n_dlvs:
-            raise RankError(i, len(squares))
+        squares = _View(values @ sketch.astype(np.float32), rows, confounds).plain.squares
+        ranks.append(min(most, len(squares)))
+    return ranks
 
 
 class _Solver:
-    def __init__(self, views: list[_View], paths: np.ndarray, n_dlvs: int, n_rows: int) -> None:
-        self.views, self.paths = views, torch.from_numpy(paths)
+    def __init__(
+        self, views: list[_View], paths: np.ndarray, n_dlvs: int, n_rows: int, guides: Guides | None
+    ) -> None:
+        self.views, self.paths, self.guides = views, torch.from_numpy(paths), guides
+        self.limits = dlv_limits([len(view.plain.squares) for view in views], paths, n_dlvs)
         # The best-linked view goes last, so that it ends fitted to all the others.
         self.order = np.argsort(paths.sum(1), kind="stable").tolist()
         self.scores = self._shared_subspace(n_dlvs, n_rows).repeat(len(views), 1, 1)
@@ -205,7 +206,12 @@ class _Solver:
     def _sweep(self, leave_out: bool, choose: bool = False) -> None:
         for i in self.order:
             view = self.views[i]
-            view.aim_at(torch.tensordot(self.paths[i], self.scores, 1))
+            neighbours = torch.tensordot(self.paths[i], self.scores, 1)
+            if self.guides:
+                guides = self.guides.values.double()
+                pull = guides @ self.guides.gradient(guides.T @ self.scores.sum(0))
+                neighbours += self.paths[i].sum() * pull
+            view.aim_at(neighbours, self.limits[i])
             if choose:
                 view.choose_penalty()
             own = view.fitted()
@@ -253,5 +259,8 @@ def _thin_product(matrix: Tensor, columns: Tensor) -> Tensor:
 
 
 def _orthonormal(columns: Tensor) -> Tensor:
-    basis, triangle = torch.linalg.qr(columns)
-    return basis * torch.where(triangle.diagonal() < 0, -1, 1)
+    """Orthonormalise the columns in order. Those of zeros stay so."""
+    used, result = columns.any(0), torch.zeros_like(columns)
+    basis, triangle = torch.linalg.qr(columns[:, used])
+    result[:, used] = basis * torch.where(triangle.diagonal() < 0, -1, 1)
+    return result

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from dlvpm_dist.data.preprocessing import confound_mask
 from dlvpm_dist.errors import naming_view
+from dlvpm_dist.maths.guides import Guides
 from dlvpm_dist.maths.orthogonalization import orthogonalizer
 from dlvpm_dist.maths.path_head import PathHead
 from dlvpm_dist.maths.path_ridge import LinearStart
@@ -37,6 +38,7 @@ class PathModel(Objective):
         super().__init__()
         self.architecture, self.seed, self.reducer = architecture, seed, reducer or Reducer()
         self.may_skip_parameters = bool(modules)
+        self.guides: Guides | None = None
         self.encoders = nn.ModuleList()
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
@@ -73,6 +75,7 @@ class PathModel(Objective):
         return {i: e for i, e in enumerate(self.encoders) if isinstance(e, DefaultEncoder)}
 
     def start_at(self, starts: Sequence[LinearStart]) -> None:
+        self.head.limit_to([start.weights.any(0) for start in starts])
         for encoder, start in zip(self.encoders, starts, strict=True):
             if isinstance(encoder, StartableEncoder):
                 encoder.start_at(start)
@@ -89,11 +92,13 @@ class PathModel(Objective):
         n_dlvs = self.architecture.n_dlvs
         covariances = self.head.residual_covariances(unmixed_grams)[list(encoders)].nan_to_num()
         whiteners = self.head.orthogonalizer(covariances[:, n_dlvs:, n_dlvs:])
-        spreads = covariances.diagonal(dim1=1, dim2=2)[:, :n_dlvs].mean(1).clamp(min=1e-30).sqrt()
+        variances = covariances.diagonal(dim1=1, dim2=2)[:, :n_dlvs].sum(1)
+        spreads = (variances / self.head.used[list(encoders)].sum((1, 2))).clamp(min=1e-30).sqrt()
         overlap = covariances[:, :n_dlvs, n_dlvs:] @ whiteners / spreads[:, None, None]
         left, _, right = torch.linalg.svd(overlap.sum(0).nan_to_num())
-        for encoder, whitener, spread in zip(encoders.values(), whiteners, spreads, strict=True):
-            encoder.mixing.copy_(torch.cat([(1 - share) / spread * left @ right, share * whitener]))
+        for (view, encoder), whitener, spread in zip(encoders.items(), whiteners, spreads, strict=True):
+            mixing = torch.cat([(1 - share) / spread * left @ right, share * whitener])
+            encoder.mixing.copy_(mixing * self.head.used[view])
 
     @torch.no_grad()
     def refine_start(self, share: float, n_refined: int) -> None:
@@ -117,15 +122,24 @@ class PathModel(Objective):
 
     def forward(self, batch: Batch, step: int) -> Tensor:
         """The loss of the global batch, with one sum across workers. `batch` holds `inputs`."""
-        outputs = self.outputs(batch, step)
-        if self.architecture.objective == "correlation":
-            grams = self.head.grams(outputs, batch.confounds, batch.present)
-            return self.head.correlation_loss(self.reducer.sum(grams))
+        head, outputs = self.head, self.outputs(batch, step)
+        outputs = outputs * head.used if head.limited_views else outputs
+        is_contrastive = self.architecture.objective == "contrastive"
+        if not (is_contrastive or self.guides):
+            grams = head.grams(outputs, batch.confounds, batch.present)
+            return head.correlation_loss(self.reducer.sum(grams))
         columns = [outputs.transpose(0, 1).flatten(1), batch.confounds, batch.presence]
+        columns += [self.guides.values[batch.indices]] if self.guides else []
         whole = batch.gathered(torch.cat([c.to(outputs) for c in columns], dim=1), self.reducer)
-        flat, confounds, present = whole.split([c.shape[1] for c in columns], dim=1)
+        flat, confounds, present, *guides = whole.split([c.shape[1] for c in columns], dim=1)
         outputs = flat.unflatten(1, (len(outputs), -1)).transpose(0, 1)
-        return self.head.contrastive_loss(outputs, confounds.detach(), present > 0.5)
+        rows = outputs, confounds.detach(), present > 0.5
+        guidance: Tensor | float = 0
+        if self.guides:
+            guidance = head.guidance_loss(*rows, self.guides._replace(values=guides[0].detach()))
+        if is_contrastive:
+            return guidance + head.contrastive_loss(*rows)
+        return guidance + head.correlation_loss(head.grams(*rows))
 
     def inputs(self, batch: Batch) -> Batch:
         """The batch with each view as its encoder's trained layers read it."""
@@ -143,7 +157,7 @@ class PathModel(Objective):
             e.unmixed if isinstance(e, DefaultEncoder) else nn.Sequential(e, nn.ZeroPad1d(padding))
             for e in self.encoders
         ]
-        return self._encoded(encoders, inputs, None)
+        return self._encoded(encoders, inputs, None) * self.head.used.repeat(1, 1, 2)
 
     def mixed(self, unmixed: Tensor) -> Tensor:
         """Blend what `unmixed` gave, as the model now does."""

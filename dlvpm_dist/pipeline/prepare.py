@@ -14,6 +14,7 @@ from dlvpm_dist.console.messages import now_doing
 from dlvpm_dist.console.results import show_account
 from dlvpm_dist.data.cohort import Cohort
 from dlvpm_dist.data.matrix import RawCohort
+from dlvpm_dist.data.outcomes import GuideColumns
 from dlvpm_dist.data.pieces import Runner, run_in_turn
 from dlvpm_dist.data.preparation import MOST_BYTES_HELD, SPARSE_OVERHEAD, prepare_cohort
 from dlvpm_dist.data.rows import Rows
@@ -133,9 +134,9 @@ def _with_listed_features(view: ViewSettings) -> ViewSettings:
     return view.model_copy(update={"only_features": listed})
 
 
-def _selected(settings: Settings, sample: Rows) -> dict[str, np.ndarray]:
+def _selected(settings: Settings, sample: Rows, guides: GuideColumns | None) -> dict[str, np.ndarray]:
     if not any(view.sparsity for view in settings.views.values()):
         return {}
     from dlvpm_dist.training.starts import select_features
 
-    return select_features(settings, sample)
+    return select_features(settings, sample, guides)

@@ -42,6 +42,7 @@ class Learner:
     def __init__(self, plan: Plan, feed: Feed, rows: range) -> None:
         self.plan, self.raw, self.rows = plan, feed, rows
         self.model = plan.model(feed.reducer).to(feed.device).eval()
+        self.model.guides = plan.closed_form.guides and plan.closed_form.guides.to(feed.device)
         self._sketches: Sketches | None = None
         self.starts: list[LinearStart] | None = None
         if plan.uses_closed_form:
@@ -85,8 +86,17 @@ class Learner:
         model.blend(mix.blend, pooled_grams(model, unmixed))
         outputs = _mixed(model, unmixed)
         head.calibrate(grams := pooled_grams(model, outputs))
-        if model.architecture.objective != "contrastive":
-            return
+        if model.architecture.objective == "contrastive":
+            self._put_copies_last(unmixed, outputs, grams, mix)
+        if mix.linear_dlvs is not None:
+            head.adopt_in_order(pooled_grams(model, _mixed(model, unmixed)))
+        elif head.limited_views:
+            head.adopt_in_order(grams, head.directions)
+
+    def _put_copies_last(
+        self, unmixed: list[Batch], outputs: list[Batch], grams: Tensor, mix: Mix
+    ) -> None:
+        model, head = self.model, self.model.head
         scores = self._first_scores(outputs)
         given = scores[..., :0]
         if mix.linear_dlvs:
@@ -99,7 +109,6 @@ class Learner:
         head.rotate(torch.as_tensor(rotation, device=self.raw.device))
         if mix.linear_dlvs is not None:
             model.extend_start(mix.linear_dlvs, n_new)
-            head.adopt_in_order(pooled_grams(model, _mixed(model, unmixed)))
 
     def scores_at_start(self, rows: range) -> np.ndarray:
         """Score rows by the closed form, as [views, rows, dlvs]."""

@@ -33,6 +33,8 @@ class Plan:
     seed: int
 
     closed_form: ClosedForm
+    limits: list[int]
+    """The number of DLVs that each view can have."""
     uses_closed_form: bool
     """Whether any encoder starts there."""
     exact_starts: Mapping[range, list[LinearStart]]
@@ -55,6 +57,7 @@ class Plan:
     def model(self, reducer: Reducer | None = None) -> PathModel:
         model = PathModel(self.architecture, self.modules, self.seed, reducer)
         model.adopt(self.pretrained)
+        model.head.limit_to([np.arange(self.architecture.n_dlvs) < n for n in self.limits])
         return model
 
 
@@ -109,7 +112,8 @@ def plan_fit(
         Schedule(epochs, train.learning_rate, train.decay),
         batch_size,
         settings.seed,
-        ClosedForm.of(settings),
+        closed_form := ClosedForm.guided(settings, cohort),
+        closed_form.limits(cohort.sample),
         uses_closed_form=any(started),
         exact_starts={},
         shared_start=shared_start,
@@ -123,11 +127,8 @@ def plan_fit(
         patience=train.patience,
         in_trial=in_trial,
     )
-    if shared_start:
-        return plan
-    if any(started) and is_solved_exactly(cohort):
+    if any(started) and is_solved_exactly(cohort) and not shared_start:
         return _with_exact_starts(plan, cohort)
-    plan.closed_form.require_rank(cohort.sample)
     return plan
 
 

@@ -24,16 +24,18 @@ from dlvpm_dist.training.feed import Feed
 class Sketches(NamedTuple):
     views: list[Sketch]
     fold_grams: Tensor
-    """[folds, columns, columns], of all the sketches side by side, cross-fitted."""
+    """[folds, columns, columns], of all the sketches side by side, cross-fitted, and any guides."""
 
 
 def fold_of(shard: int) -> int:
     return shard % constants.FOLDS
 
 
-def sketch_views(feed: Feed, rows: range, paths: Tensor, n_dlvs: int) -> Sketches:
+def sketch_views(
+    feed: Feed, rows: range, paths: Tensor, n_dlvs: int, guides: Tensor | None = None
+) -> Sketches:
     """Fit each view's sketch to these rows. `paths` is the symmetric matrix of edge weights."""
-    passes = _Passes(feed, rows, paths)
+    passes = _Passes(feed, rows, paths, guides)
     shapes = [sketch_shape(width, n_dlvs) for width in feed.layout.widths]
     centrings, variances, counts = passes.moments()
     subspaces = passes.leading_subspaces(centrings, [components for components, _ in shapes])
@@ -55,6 +57,7 @@ class _Passes:
     feed: Feed
     rows: range
     paths: Tensor
+    guides: Tensor | None  # [samples, columns]
 
     def moments(self) -> tuple[list[Centring], list[Tensor], list[int]]:
         """Find each view's centring, its features' variances once centred, and its samples."""
@@ -105,10 +108,10 @@ class _Passes:
         return projections
 
     def fold_grams(self, sketches: list[Sketch]) -> Tensor:
-        columns = _spans(sketches)[-1].stop
+        columns = _spans(sketches)[-1].stop + (0 if self.guides is None else self.guides.shape[1])
         grams = self._zeros([(constants.FOLDS, columns, columns)])
         for fold, batch, used in self._chunks():
-            values = _side_by_side(sketches, batch, used, fold)
+            values = _side_by_side(sketches, self.guides, batch, used, fold)
             grams[0][fold] += linear(values.T, values.T)
         return self._summed(grams)[0]
 
@@ -119,7 +122,7 @@ class _Passes:
         widths = self.feed.layout.widths
         sums = self._zeros([(constants.FOLDS, widths[i], t.shape[1]) for i, t in targets.items()])
         for fold, batch, used in self._chunks():
-            values = _side_by_side(sketches, batch, used, fold)
+            values = _side_by_side(sketches, self.guides, batch, used, fold)
             for (i, target), total in zip(targets.items(), sums, strict=True):
                 mean = sketches[i].projection.centring.mean
                 total[fold] += back_projected(
@@ -144,14 +147,14 @@ def _spans(sketches: list[Sketch]) -> list[slice]:
     return column_spans([sketch.projection.directions.shape[1] for sketch in sketches])
 
 
-def _side_by_side(sketches: list[Sketch], batch: Batch, used: Tensor, fold: int) -> Tensor:
+def _side_by_side(sketches: list[Sketch], guides: Tensor | None, batch: Batch, used: Tensor, fold: int) -> Tensor:
     parts = []
     for sketch, view, is_used in zip(sketches, batch.views, used.T, strict=True):
         values = sketch.projection(view, batch.confounds)
         if sketch.cross_fit:
             sketch.cross_fit.apply(values, view, batch.confounds, fold)
         parts.append(values * is_used[:, None])
-    return torch.cat(parts, dim=1)
+    return torch.cat(parts if guides is None else [*parts, guides[batch.indices]], dim=1)
 
 
 def _axes(gram: Tensor) -> tuple[Tensor, Tensor]:
@@ -186,7 +189,7 @@ def _on_principal_axes(sketches: list[Sketch], grams: Tensor) -> tuple[list[Sket
 
 def _targets(gram: Tensor, spans: list[slice], view: int, paths: Tensor, count: int) -> Tensor:
     """Choose a view's targets [columns, count]: the linked views' joint leading components, by the
-    edges' weights, less what the view's own components predict of them."""
+    edges' weights, and any guides, less what the view's own components predict of them."""
     shares = gram.new_zeros(len(gram))
     for span, weight in zip(spans, paths[view], strict=True):
         leading = slice(span.start, min(span.stop, span.start + count))
@@ -196,6 +199,9 @@ def _targets(gram: Tensor, spans: list[slice], view: int, paths: Tensor, count: 
     targets = gram.new_zeros(len(gram), count)
     found = (shares[linked, None] * axes / squares.sqrt())[:, :count]
     targets[linked, : found.shape[1]] = found
+    if n_guides := min(len(gram) - spans[-1].stop, count // 2):
+        guides = torch.arange(n_guides, device=gram.device) + spans[-1].stop
+        targets[:, -n_guides:] = nn.functional.one_hot(guides, len(gram)).T / gram.diagonal()[guides].sqrt().clamp(min=1)
     own = spans[view]
     targets[own] = -(gram[own] @ targets) / gram.diagonal()[own, None].clamp(min=1e-30)
     return targets.float()
@@ -260,5 +266,5 @@ def _standardised(
                 float(of_features.sum()) * scale**2,
             )
         )
-    factor = torch.cat(factors)
+    factor = torch.cat([*factors, torch.ones_like(squares[_spans(sketches)[-1].stop :])])
     return Sketches(scaled, grams * factor.outer(factor))

@@ -13,9 +13,12 @@ from dlvpm_dist import constants
 from dlvpm_dist.config.job import Settings
 from dlvpm_dist.data.cohort import Cohort, Shards
 from dlvpm_dist.data.rows import Rows
+from dlvpm_dist.data.outcomes import GuideColumns, guide_columns
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.maths.gram_ridge import gram_ridge
-from dlvpm_dist.maths.path_ridge import LinearStart, RankError, check_ranks, path_ridge
+from dlvpm_dist.maths.guides import Guides
+from dlvpm_dist.maths.path_ridge import LinearStart, path_ridge, ranks_up_to
+from dlvpm_dist.maths.ranks import RankError, dlv_limits
 from dlvpm_dist.maths.reducer import Reducer
 from dlvpm_dist.training.feed import Feed
 from dlvpm_dist.training.sketching import Sketches, sketch_views
@@ -33,6 +36,7 @@ class ClosedForm:
     n_dlvs: int
     penalty: float | None
     has_confounds: bool
+    guides: Guides | None = None
 
     @classmethod
     def of(cls, settings: Settings) -> ClosedForm:
@@ -42,19 +46,31 @@ class ClosedForm:
             paths[views.index(a), views.index(b)] = weight
         return cls(views, paths + paths.T, model.n_dlvs, model.shrinkage, bool(settings.confounds))
 
+    @classmethod
+    def guided(cls, settings: Settings, cohort: Cohort) -> ClosedForm:
+        """Give the closed form that the job's targets guide."""
+        training, n_inner = cohort.patients[: cohort.layout.n_training], cohort.layout.n_inner
+        columns = guide_columns(settings.targets, cohort.clinical, training, n_inner)
+        return cls.of(settings).with_guides(columns)
+
+    def with_guides(self, columns: GuideColumns | None) -> ClosedForm:
+        return replace(self, guides=columns and Guides(*map(torch.tensor, columns)))
+
     def with_penalty(self, penalty: float | None) -> ClosedForm:
         return replace(self, penalty=penalty)
 
     def solved_exactly(self, rows: Rows) -> list[LinearStart]:
         """Solve on every feature, for rows that are few enough to hold and decompose."""
         with self._naming_the_view():
-            views = rows.dense_views
+            views, guides = rows.dense_views, self.guides
+            guides = guides and guides._replace(values=guides.values[rows.index.tolist()])
             return path_ridge(
-                views, rows.present, rows.confounds, self.paths, self.n_dlvs, self.penalty
+                views, rows.present, rows.confounds, self.paths, self.n_dlvs, self.penalty, guides
             )
 
     def sketches(self, feed: Feed, rows: range) -> Sketches:
-        return sketch_views(feed, rows, self._paths_on(feed.device), self.n_dlvs)
+        guides = self.guides.values.to(feed.device) if self.guides else None
+        return sketch_views(feed, rows, self._paths_on(feed.device), self.n_dlvs, guides)
 
     def solved_from(self, sketches: Sketches) -> list[LinearStart]:
         """Solve on the sketches, from their sums alone."""
@@ -68,6 +84,7 @@ class ClosedForm:
                 self._paths_on(grams.device),
                 self.n_dlvs,
                 self.penalty,
+                self.guides and self.guides.to(grams.device),
             )
         return [
             LinearStart(
@@ -86,7 +103,7 @@ class ClosedForm:
     def solved_for_trials(self, cohort: Cohort, device: torch.device) -> bytes:
         """Solve and sketch the inner samples, in a form that `received` puts on any device."""
         layout = cohort.layout
-        self.require_rank(cohort.sample)
+        self.limits(cohort.sample)
         sketches = self.sketches(Feed(cohort.shards, Reducer(), device, 0), layout.inner)
         if is_solved_exactly(cohort):
             starts = self.solved_exactly(cohort.sample.before(layout.n_inner))
@@ -100,10 +117,11 @@ class ClosedForm:
         """Unpack what this job's own `solved_for_trials` sent. It never lies in a file."""
         return torch.load(io.BytesIO(content), device, weights_only=False)
 
-    def require_rank(self, rows: Rows) -> None:
-        """Refuse more DLVs than a view has independent directions."""
+    def limits(self, rows: Rows) -> list[int]:
+        """Count the DLVs that each view can have, and refuse more than any edge can carry."""
         with self._naming_the_view():
-            check_ranks(rows.views, rows.present, rows.confounds, self.n_dlvs)
+            ranks = ranks_up_to(self.n_dlvs, rows.views, rows.present, rows.confounds)
+            return dlv_limits(ranks, self.paths, self.n_dlvs)
 
     def _paths_on(self, device: torch.device) -> Tensor:
         return torch.tensor(self.paths, device=device)
@@ -125,10 +143,11 @@ def is_solved_exactly(cohort: Cohort) -> bool:
     return cohort.layout.n_training <= constants.MOST_SOLVED_EXACTLY
 
 
-def select_features(settings: Settings, sample: Rows) -> dict[str, np.ndarray]:
+def select_features(settings: Settings, sample: Rows, guides: GuideColumns | None) -> dict[str, np.ndarray]:
     """Choose the columns of views with `sparsity`, by recursive elimination of weak weights."""
     sparsity, whole = [view.sparsity for view in settings.views.values()], sample.dense_views
-    closed_form, kept = ClosedForm.of(settings), [np.arange(view.shape[1]) for view in whole]
+    closed_form = ClosedForm.of(settings).with_guides(guides)
+    kept = [np.arange(view.shape[1]) for view in whole]
     for turn in range(1, _ELIMINATION_ROUNDS + 1):
         views = [view.take(columns, 1) for view, columns in zip(whole, kept, strict=True)]
         for i, start in enumerate(closed_form.solved_exactly(replace(sample, views=[*views]))):
@@ -136,6 +155,6 @@ def select_features(settings: Settings, sample: Rows) -> dict[str, np.ndarray]:
             count = max(round(share * whole[i].shape[1]), settings.model.n_dlvs)
             weights = start.weights * views[i][sample.present[:, i]].std(0)[:, None]
             # Each DLV has an equal say, so that a weak one keeps its features too.
-            strength = np.linalg.norm(weights / np.linalg.norm(weights, axis=0), axis=1)
+            strength = np.linalg.norm(weights / np.linalg.norm(weights, axis=0).clip(1e-30), axis=1)
             kept[i] = kept[i][np.sort(np.argsort(-strength, kind="stable")[:count])]
     return {name: kept[i] for i, name in enumerate(settings.views) if sparsity[i]}
