@@ -17,6 +17,7 @@ VERSIONS = {
     "twins": 1,
     "embedder": 2,
     "predictor": 1,
+    "outcomes": 1,
     "example": 1,
 }
 

@@ -66,7 +66,7 @@ class Fitted:
 
     @property
     def bundle(self):
-        return Bundle.of(self.plan, self.result.weights, self.cohort, {})
+        return Bundle.of(self.plan, self.result, self.cohort, self.settings)
 
 
 def factor_views(n, widths=(30, 20, 10), factors=3, noise=1.0, seed=0):

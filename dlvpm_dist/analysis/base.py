@@ -96,7 +96,9 @@ class Inference(Analysis):
             return self.patients == "test" and not run.applied
         # Folds share their noise, so a DLV that does not hold up is safe only in the test samples.
         has_test = len(run.cohort.layout.test) >= _FEWEST_HELD_OUT
-        return not _is_cross_validated(run) or (self.takes_all_dlvs(run) and has_test)
+        # So are DLVs that other folds' outcomes have guided.
+        is_guided = any(target.weight for target in run.job.targets.values())
+        return not _is_cross_validated(run) or (has_test and (is_guided or self.takes_all_dlvs(run)))
 
     def basis(self, run: FinishedRun) -> str:
         count, confounds = len(patients_of(self.held_out(run))), run.confounds(self.confounds)

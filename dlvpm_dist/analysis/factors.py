@@ -20,11 +20,7 @@ def factor_table(run: FinishedRun) -> pd.DataFrame:
     """Combine each sample's views, which count by how they agreed in validation."""
     views, cohort = run.views(), run.cohort
     edges = run.metrics.get("validation", {}).get("edges") or run.metrics["training"]["edges"]
-    pairs = [(views.index(edge["views"][0]), views.index(edge["views"][1])) for edge in edges]
-    correlations = np.array([edge["correlations"] for edge in edges], float)
-    factors = expected_factors(
-        run.stacked(cohort.layout.everyone), reliabilities(pairs, correlations, len(views))
-    )
+    factors = expected_factors(run.stacked(cohort.layout.everyone), reliabilities(edges, views))
     table = pd.DataFrame(factors.astype(np.float32), cohort.patients, run.dlv_names)
     table.insert(0, "split", run.score_table.groupby("sample")["split"].first())
     return table.sort_index().rename_axis("sample").reset_index()

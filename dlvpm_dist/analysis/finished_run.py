@@ -24,6 +24,7 @@ from dlvpm_dist.readers.ids.headings import PATIENT, find_column
 from dlvpm_dist.runs.folder import RunFolder
 
 LINEAR_START = "linear_start.safetensors"
+DLV_COUNT = "n_dlvs.json"
 OUT_OF_FOLD = "cross_validation/scores.parquet"
 
 

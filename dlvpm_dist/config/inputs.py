@@ -31,6 +31,9 @@ class MatrixInput(_Input):
     """Which numbers to take where the file has several kinds: a column of a STAR file, of
     segments or of a long table, a Parquet list column, or an AnnData layer (also `raw`, or a key
     of `obsm`)."""
+    columns: Names = ()
+    """Clinical columns to take as the view, with a feature for each level of a category. With no
+    `path`, they are in the job's clinical table."""
     feature_column: Names = ()
     """For a long table: the column that names the features, or several that do so together."""
     modality: str | None = None

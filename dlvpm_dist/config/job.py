@@ -123,6 +123,9 @@ class Settings(Section):
         encoders = {view: self.encoder_of(view).encoder for view in self.views}
         return {view: path for view, path in encoders.items() if ":" in path}
 
+    def with_n_dlvs(self, count: int) -> Self:
+        return self.model_copy(update={"model": self.model.model_copy(update={"n_dlvs": count})})
+
     def without_files(self) -> dict[str, Any]:
         """The keys given that bear on the fit, and none that says where data lie."""
         keys: dict[str, Any] = dict.fromkeys(Settings.model_fields, True)
@@ -237,6 +240,21 @@ class BaseJob(Settings):
     @classmethod
     def _from_path(cls, given: Any) -> Any:
         return {"path": given} if isinstance(given, str) else given
+
+    @model_validator(mode="before")
+    @classmethod
+    def _find_clinical_views(cls, given: Any) -> Any:
+        """A view that has `columns` and no path is in the clinical table."""
+        if not (isinstance(given, dict) and isinstance(views := given.get("views"), dict)):
+            return given
+        table = given.get("clinical")
+        table = {"path": table} if isinstance(table, str) else table
+        own = {
+            name: table | view
+            for name, view in views.items()
+            if isinstance(table, dict) and isinstance(view, dict) and "path" not in view and "columns" in view
+        }
+        return given | {"views": views | own}
 
     @model_validator(mode="after")
     def _check_clinical(self) -> Self:

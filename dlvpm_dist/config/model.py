@@ -5,7 +5,7 @@ import pkgutil
 import sys
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, Field, NonNegativeFloat, PlainSerializer, PositiveFloat, PositiveInt, WrapValidator
 
 from dlvpm_dist.config.section import Section
 from dlvpm_dist.errors import UserError, suggestion
@@ -20,6 +20,14 @@ ENCODERS = {
     "twins": "histology:TwinsEncoder",
 }
 MOST_DLVS = 1024
+
+
+class Auto(int):
+    """`n_dlvs: auto`. It stands for the default number until validation has chosen one."""
+
+
+_READS_AUTO = WrapValidator(lambda given, check: Auto(5) if given == "auto" else check(given))
+_WRITES_AUTO = PlainSerializer(lambda count: "auto" if isinstance(count, Auto) else count)
 
 
 def _known_encoder(name: str) -> str:
@@ -64,8 +72,9 @@ class EncoderSettings(Section):
 class Model(EncoderSettings):
     """The path model."""
 
-    n_dlvs: Annotated[int, Field(ge=1, le=MOST_DLVS)] = 5
-    """The number of latent variables for each view."""
+    n_dlvs: Annotated[int, Field(ge=1, le=MOST_DLVS), _READS_AUTO, _WRITES_AUTO] = 5
+    """The number of latent variables for each view, or `auto` for as many as add something in
+    validation."""
     objective: Literal["contrastive", "correlation"] | None = None
     """`contrastive` trains each sample to find its match in the linked views. `correlation` is the
     paper's loss, which also pays for bent copies of a factor. Default: `contrastive`, unless all

@@ -12,7 +12,7 @@ class Target(Section):
     name, or a censored time."""
 
     type: Literal["auto", "label", "number"] = "auto"
-    """`auto` takes text, or a column of two values, as labels."""
+    """`auto` takes text, or up to ten whole numbers, as labels."""
     time: str | None = None
     """For a censored time: the clinical column of follow-up times."""
     event: str | None = None

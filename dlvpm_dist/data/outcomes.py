@@ -1,7 +1,7 @@
 """A job's targets: their values in the clinical table, and the columns by which they guide."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,10 +10,11 @@ from dlvpm_dist.config.targets import Target
 from dlvpm_dist.data.clinical import as_numbers, clinical_column, numbers
 from dlvpm_dist.data.events import survival_outcome
 from dlvpm_dist.errors import UserError, naming, some
+from dlvpm_dist.maths.glm import breslow
 
 Kind = Literal["label", "number", "time"]
 MOST_CLASSES = 200
-_FEWEST_CASES, _FEWEST_KNOWN = 5, 20
+_FEWEST_CASES, _FEWEST_KNOWN, _MOST_CODES = 5, 20, 10
 
 
 class Outcome(NamedTuple):
@@ -30,10 +31,7 @@ class Outcome(NamedTuple):
             keys = target.time, target.event, target.event_values, target.follow_up
             return cls("time", survival_outcome(clinical.reindex(samples), *keys))
         column = columns[0].dropna()
-        is_number = target.type == "number" or (
-            target.type == "auto" and as_numbers(column) is not None and column.nunique() > 2
-        )
-        if is_number:
+        if target.type == "number" or (target.type == "auto" and _are_measurements(column)):
             return cls("number", numbers(column).to_frame("value"))
         return cls("label", column.astype(str).to_frame("value"))
 
@@ -57,6 +55,10 @@ class Outcome(NamedTuple):
             if len(values) < _FEWEST_KNOWN or (kind == "number" and values["value"].nunique() < 2):
                 raise UserError(f"it must be known, and vary, in {_FEWEST_KNOWN} training samples.")
         return cls(kind, values)
+
+    def alike(self, name: str, target: Target, clinical: pd.DataFrame | None, samples: Sequence[str]) -> Outcome:
+        """Read other samples' outcome as this kind."""
+        return self.read(name, target.model_copy(update={"type": self.kind}), clinical, samples)
 
     @property
     def classes(self) -> list[str]:
@@ -82,8 +84,7 @@ def guide_columns(
     for name, target in targets.items():
         inner = Outcome.to_learn(name, target, clinical, training[:n_inner])
         if target.weight:
-            own = target.model_copy(update={"type": inner.kind})
-            coded = _coded(inner, Outcome.read(name, own, clinical, training).values)
+            coded = _coded(inner, inner.alike(name, target, clinical, training).values)
             centred = (coded - coded.loc[inner.values.index].mean()).reindex(training).fillna(0)
             _, sizes, axes = np.linalg.svd(centred[:n_inner], full_matrices=False)
             kept = sizes > 1e-6 * sizes[0]
@@ -95,11 +96,16 @@ def guide_columns(
     return GuideColumns(np.hstack(blocks, dtype=np.float32), outcomes, np.float32(weights)[outcomes])
 
 
-def cumulative_hazard(outcome: pd.DataFrame, times: np.ndarray, risks: np.ndarray | float = 1) -> np.ndarray:
-    """Give Breslow's estimate at these times, from each sample's relative hazard."""
-    by_time = outcome.assign(risk=risks).groupby("time")[["event", "risk"]].sum()
-    steps = (by_time["event"] / by_time["risk"][::-1].cumsum()[::-1]).cumsum()
-    return np.append(0, steps)[np.searchsorted(by_time.index, times, "right")]
+def cumulative_hazard(outcome: pd.DataFrame, times: Any, risks: Any = 1.0) -> np.ndarray:
+    """Give the baseline cumulative hazard at these times, from each sample's relative hazard."""
+    own = outcome["time"].to_numpy()
+    hazard = breslow(own, outcome["event"].to_numpy(float), np.broadcast_to(risks, len(own)))[0]
+    return np.append(0, np.sort(hazard))[np.searchsorted(np.sort(own), times, "right")]
+
+
+def _are_measurements(column: pd.Series) -> bool:
+    values = as_numbers(column)
+    return values is not None and (values.nunique() > _MOST_CODES or (values % 1).any())
 
 
 def _coded(inner: Outcome, values: pd.DataFrame) -> pd.DataFrame:

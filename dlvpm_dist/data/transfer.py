@@ -38,6 +38,10 @@ class CohortNormalizer:
 def orthonormalized(scores: np.ndarray) -> np.ndarray:
     """The uncorrelated DLVs of unit variance that are nearest to these, so each keeps its meaning
     and stays paired with its like in the other views."""
+    if not (used := scores.any(0)).all():  # A view of low rank has zeros for some DLVs.
+        scores = scores.copy()
+        scores[:, used] = orthonormalized(scores[:, used])
+        return scores
     centred = scores - scores.mean(0, np.float64)
     left, sizes, right = np.linalg.svd(centred / centred.std(0).clip(1e-30), full_matrices=False)
     if sizes[-1] <= 1e-5 * sizes[0]:

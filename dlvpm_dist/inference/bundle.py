@@ -12,9 +12,10 @@ import safetensors.torch
 import torch
 from pydantic import ValidationError
 from safetensors import SafetensorError
-from torch import Tensor, nn
+from torch import nn
 
 from dlvpm_dist import formats, storage
+from dlvpm_dist.config.job import Settings
 from dlvpm_dist.config.locations import resolve_location
 from dlvpm_dist.data.blocks import Block
 from dlvpm_dist.data.cohort import Cohort
@@ -23,9 +24,12 @@ from dlvpm_dist.data.preprocessing import Preprocessor
 from dlvpm_dist.data.sparse_view import SparseView, ViewValues
 from dlvpm_dist.data.stored_preprocessing import load_preprocessing, save_preprocessing
 from dlvpm_dist.errors import UserError, naming_view, some, suggestion
+from dlvpm_dist.inference.outcome_predictor import OutcomePredictor
 from dlvpm_dist.inference.predictor import Predictor
 from dlvpm_dist.interrupts import uninterrupted
+from dlvpm_dist.maths.agreement import Agreement
 from dlvpm_dist.maths.devices import in_full_precision
+from dlvpm_dist.maths.factors import reliabilities
 from dlvpm_dist.models.architecture import Architecture
 from dlvpm_dist.models.encoders.custom import import_module_factory
 from dlvpm_dist.models.encoders.original_columns import OriginalColumns
@@ -35,6 +39,7 @@ from dlvpm_dist.runs.folder import RunFolder
 from dlvpm_dist.runs.names import is_written_by
 from dlvpm_dist.runs.swap import Swap
 from dlvpm_dist.training.checkpoint import tensors_to_bytes
+from dlvpm_dist.training.fit import Fit
 from dlvpm_dist.training.plan import Plan
 
 _ROWS_AT_ONCE = 4096
@@ -54,14 +59,25 @@ class Bundle:
     """For each histology view: the folder of the networks that turn slides into its features."""
     predictor: Predictor | None = None
     """Of missing views. Each is fitted when it is first needed."""
+    outcomes: OutcomePredictor | None = None
+    reliability: list[list[float]] | None = None
+    """For each view and DLV: its correlation with the factor behind it."""
 
     @classmethod
-    def of(
-        cls, plan: Plan, weights: Mapping[str, Tensor], cohort: Cohort, settings: dict[str, Any]
-    ) -> Bundle:
-        network = PathModel(plan.architecture, plan.modules).eval()
-        network.load_state_dict(weights)
-        return cls(network, cohort.preprocessors, cohort.confounds, settings)
+    def of(cls, plan: Plan, fit: Fit, cohort: Cohort, settings: Settings) -> Bundle:
+        """Assemble a fitted model, and fit the predictors of its targets."""
+        network, views = PathModel(plan.architecture, plan.modules).eval(), cohort.views
+        network.load_state_dict(fit.weights)
+        training = fit.scores[:, : cohort.layout.n_training]
+        agreement = fit.choice.validation or Agreement.of(training, views, settings.paths, 2).as_json()
+        return cls(
+            network,
+            cohort.preprocessors,
+            cohort.confounds,
+            settings.without_files(),
+            outcomes=OutcomePredictor.fit(settings.targets, cohort) if settings.targets else None,
+            reliability=reliabilities(agreement["edges"], views).tolist(),
+        )
 
     @property
     def architecture(self) -> Architecture:
@@ -128,10 +144,13 @@ class Bundle:
         save_preprocessing(folder, self.preprocessors, self.confounds)
         if self.predictor:
             self.predictor.save(folder)
+        if self.outcomes:
+            self.outcomes.save(folder)
         manifest = {
             "architecture": self.architecture.model_dump(),
             "settings": self.settings,
             "columns": self.columns,
+            "reliability": self.reliability,
             "placed_inputs": [
                 view
                 for view, encoder in zip(
@@ -197,7 +216,9 @@ class Bundle:
         predictor = (
             Predictor.load(folder, features) if "predictor.json" in manifest["files"] else None
         )
-        return cls(network, preprocessors, confounds, settings, columns, embedders, predictor)
+        outcomes = OutcomePredictor.load(folder) if "outcomes.json" in manifest["files"] else None
+        fitted = predictor, outcomes, manifest.get("reliability")
+        return cls(network, preprocessors, confounds, settings, columns, embedders, *fitted)
 
 
 def _stored_files(folder: str) -> dict[str, str]:

@@ -47,13 +47,13 @@ class Predictor:
     def fit(cls, cohort: Cohort, targets: Sequence[str]) -> Self:
         """Fit on the training samples. Accuracy is from the test samples, or else validation."""
         layout = cohort.layout
-        inner = _first_rows(cohort, layout.inner, _MOST_FITTED)
+        inner = first_rows(cohort, layout.inner, _MOST_FITTED)
         validation, test = (
-            _first_rows(cohort, rows, _MOST_JUDGED) for rows in (layout.validation, layout.test)
+            first_rows(cohort, rows, _MOST_JUDGED) for rows in (layout.validation, layout.test)
         )
         if not len(validation):  # The training samples lie in a random order.
             inner, validation = inner[: len(inner) * 4 // 5], inner[len(inner) * 4 // 5 :]
-        components = {view: _components(inner, n) for n, view in enumerate(cohort.views)}
+        components = {view: view_components(inner, n) for n, view in enumerate(cohort.views)}
         fitting = _Fitting(cohort, components, inner, validation, test)
         fitted = {view: fitting.target(view) for view in targets}
         return cls(components, {view: one for view, one in fitted.items() if one})
@@ -174,7 +174,7 @@ def _accuracy_table(r: np.ndarray, features: Sequence[str], sources: Sequence[st
     return pd.DataFrame(r, pd.Index(features, name="feature"), columns)
 
 
-def _first_rows(cohort: Cohort, rows: range, most: int) -> Rows:
+def first_rows(cohort: Cohort, rows: range, most: int) -> Rows:
     """Load the first shards of a role, which are a random sample of it."""
     layout = cohort.layout
     most = min(most, _MOST_CELLS_HELD // sum(layout.widths), len(rows))
@@ -182,10 +182,10 @@ def _first_rows(cohort: Cohort, rows: range, most: int) -> Rows:
     return cohort.shards.load(range(rows.start, stop))
 
 
-def _components(rows: Rows, number: int) -> Components:
+def view_components(rows: Rows, number: int, most: int = _MOST_COMPONENTS) -> Components:
     view = rows.views[number][np.flatnonzero(rows.present[:, number])]
     affordable = max(_FEWEST_COMPONENTS, _MOST_DIRECTION_CELLS // view.shape[1])
-    count = max(1, min(_MOST_COMPONENTS, affordable, view.shape[1], len(view) - 1))
+    count = max(1, min(most, affordable, view.shape[1], len(view) - 1))
     if isinstance(view, SparseView):
         return Components.fit(view.deviations, view.background, count)
     return Components.fit(view, 0, count)

@@ -1,6 +1,6 @@
 """Scoring a new cohort's view with a trained model."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -29,6 +29,7 @@ from dlvpm_dist.data.transfer import CohortNormalizer, fewest_for_transfer, orth
 from dlvpm_dist.errors import UserError, naming_view, some
 from dlvpm_dist.inference.bundle import Bundle
 from dlvpm_dist.inference.coverage import Coverage, called_coverage, measured_coverage
+from dlvpm_dist.inference.outcome_predictor import Evidence
 from dlvpm_dist.maths.agreement import Agreement
 
 _SHARE_OUTSIDE_TO_MENTION = 0.4
@@ -45,6 +46,11 @@ class ScoredView:
     """What a user must know even if they read no account."""
     components: pd.DataFrame | None = None
     """What the model's predictor reads, if it has one."""
+    evidence: dict[str, pd.DataFrame] = field(default_factory=dict)
+    """On each of the model's targets."""
+    features: Callable[[], Iterable[ViewValues]] = list
+    """Reads the preprocessed values again, piece by piece."""
+    confounds: np.ndarray | None = None
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -70,6 +76,13 @@ def score_view(
     bundle.view_number(view)
     with naming_view(view):
         return _Scorer(bundle, view, matrix, options, infer).run(clinical, runner)
+
+
+def evidence_of(targets: Iterable[str], scored: Mapping[str, ScoredView]) -> Evidence:
+    return {
+        name: {view: one.evidence[name] for view, one in scored.items() if name in one.evidence}
+        for name in targets
+    }
 
 
 def agreement_of(
@@ -132,15 +145,22 @@ class _Scorer:
 
         depths = None if transferred or units_fault else self._technical_depths(runner)
         coded = None if clinical is None else bundle.confounds.encode(clinical, matrix.samples)
-        outputs = self._scores(new, normalize, bundle.confound_columns(self.view, coded, depths))
-        scores, reduced = np.split(outputs, [bundle.architecture.n_dlvs], axis=1)
+        confounds = bundle.confound_columns(self.view, coded, depths)
+        maps = bundle.outcomes.of_view(self.view) if bundle.outcomes else {}
+        ends = np.cumsum([bundle.architecture.n_dlvs, *(len(m.offset) for m in maps.values())])
+        scores, *linear, reduced = np.split(self._scores(new, normalize, confounds), ends, axis=1)
         index = pd.Index(matrix.samples, name="sample")
         if not (finite := np.isfinite(scores).all(1)).all():
             raise UserError(f"the values of {some(index[~finite])} are too large to score.")
         scores = orthonormalized(scores) if transferred else scores
         frame = pd.DataFrame(scores, index, dlv_names(scores.shape[1]))
         components = pd.DataFrame(reduced, index) if reduced.size else None
-        return ScoredView(frame, coverage, transferred, self.notes, self.cautions, components)
+        evidence = {
+            name: pd.DataFrame(own.transferred(values) if transferred else values, index)
+            for (name, own), values in zip(maps.items(), linear, strict=True)
+        }
+        further = components, evidence, partial(new.map, partial(normalized, normalize)), confounds
+        return ScoredView(frame, coverage, transferred, self.notes, self.cautions, *further)
 
     def _scores(
         self, new: NewView, normalize: Callable[[Block], ViewValues], confounds: np.ndarray | None
@@ -303,6 +323,8 @@ def _scoring_model(bundle: Bundle, view: str, device: str) -> Callable[[pa.Table
     def score(table: pa.Table) -> pa.Table:
         confounds = matrix_of(table["confounds"]) if "confounds" in table.column_names else None
         outputs = [placed.scores(view, values := view_of(table, "view"), confounds)]
+        if bundle.outcomes:
+            outputs += [own(values, confounds) for own in bundle.outcomes.of_view(view).values()]
         if bundle.predictor:
             outputs.append(bundle.predictor.components[view].of(values))
         return pa.table({"scores": list_column(np.hstack(outputs, dtype=np.float32))})

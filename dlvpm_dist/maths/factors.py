@@ -1,6 +1,6 @@
 """From each view's DLVs to one factor for each sample, and how features go with a DLV."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,16 +9,15 @@ import numpy as np
 _CORRELATIONS = (0.01, 0.99)
 
 
-def reliabilities(
-    edges: Sequence[tuple[int, int]], correlations: np.ndarray, n_views: int
-) -> np.ndarray:
+def reliabilities(edges: Sequence[Mapping[str, Any]], views: Sequence[str]) -> np.ndarray:
     """Estimate how each view's DLVs correlate with the factors behind them, as [views, dlvs].
 
     With one factor behind a DLV, an edge's correlation is the product of its two views' figures.
-    Where the edges leave that open, as with two views, the views count alike.
+    Where the edges leave that open, as with two views, the views count alike. `edges` are as in
+    metrics.json.
     """
-    incidence = np.zeros((len(edges), n_views))
-    np.put_along_axis(incidence, np.array(edges), 1, axis=1)
+    incidence = np.array([[view in edge["views"] for view in views] for edge in edges], float)
+    correlations = np.array([edge["correlations"] for edge in edges], float)
     logs = np.log(np.nan_to_num(correlations).clip(*_CORRELATIONS))
     alike = logs.mean(0) / 2
     return np.exp(alike + np.linalg.lstsq(incidence, logs - 2 * alike)[0]).clip(
@@ -32,7 +31,8 @@ def expected_factors(scores: np.ndarray, reliability: np.ndarray) -> np.ndarray:
     A sample with few or unreliable views is drawn towards 0.
     """
     reliability = reliability[:, None]
-    weights = ~np.isnan(scores) * reliability / (1 - reliability**2)
+    # A view of low rank has exact zeros for the DLVs that it lacks.
+    weights = (np.nan_to_num(scores) != 0) * reliability / (1 - reliability**2)
     return (weights * np.nan_to_num(scores)).sum(0) / (1 + (weights * reliability).sum(0))
 
 

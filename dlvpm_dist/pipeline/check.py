@@ -1,6 +1,7 @@
 """Finding a job's mistakes before any time is spent on its model."""
 
 from dlvpm_dist.analysis.finished_run import FinishedRun
+from dlvpm_dist.config.model import Auto
 from dlvpm_dist.data.cohort import Cohort
 from dlvpm_dist.errors import UserError, import_extra, naming, some
 from dlvpm_dist.pipeline.analyze import check_analysis
@@ -29,10 +30,11 @@ def check_folder(
         import_extra("optuna", "optuna")
     asked: dict[str, object] = {"job": True, "prepare": True, "tune": job.tune, "train": True}
     asked |= dict.fromkeys(["split", "twins", "embed"], job.histology)
+    asked["count"] = isinstance(job.model.n_dlvs, Auto)
     if last_stage is None:
         asked |= {"cross_validate": job.cross_validation, "heatmaps": job.histology}
         asked |= {"compare": job.compare, "analyze": job.analyses}
-        asked |= {"summary": True, "report": True}
+        asked |= {"summary": True, "report": True, "outcomes": job.targets}
     sections = [*job.views.values(), job.clinical, job.split, *job.analyses.values()]
     inputs = [file for one in sections if one for file in one.locations().values()]
     folder.refuse_clashes([kind for kind in asked if asked[kind]], inputs)

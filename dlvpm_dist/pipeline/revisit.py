@@ -8,7 +8,7 @@ import pandas as pd
 
 from dlvpm_dist import storage
 from dlvpm_dist.analysis.base import Tables
-from dlvpm_dist.analysis.finished_run import FinishedRun
+from dlvpm_dist.analysis.finished_run import DLV_COUNT, FinishedRun
 from dlvpm_dist.analysis.registry import analysis_class
 from dlvpm_dist.compute import Compute
 from dlvpm_dist.config.comparators import Compare
@@ -80,6 +80,8 @@ def _changing(
 def _open(folder: RunFolder, encoders: Given | None) -> tuple[FinishedRun, Job | None]:
     _refuse_unfinished(folder)
     job = None if "apply" in folder.stages else load_job(folder.location("job.yaml"))
+    if job and folder.files(DLV_COUNT):
+        job = job.with_n_dlvs(storage.read_json(folder.location(DLV_COUNT))["n_dlvs"])
     if job and job.tune:
         job = job_with(job, best_settings(storage.read_json(folder.location(TRIALS))))
     return FinishedRun(folder, job, encoders), job

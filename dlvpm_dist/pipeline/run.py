@@ -18,6 +18,7 @@ from dlvpm_dist.interrupts import ending_on_sigterm
 from dlvpm_dist.pipeline.analyze import analyze
 from dlvpm_dist.pipeline.check import check_folder, check_job
 from dlvpm_dist.pipeline.compare import compare
+from dlvpm_dist.pipeline.count import count
 from dlvpm_dist.pipeline.cross_validate import cross_validate
 from dlvpm_dist.pipeline.job import Job, load_job
 from dlvpm_dist.pipeline.prepare import Embedded, prepare, read_views
@@ -120,6 +121,7 @@ def _run_stages(
 
     if job.histology:
         cohort = embed.with_twins_layers(cohort, job, embedded)
+    job = count(job, cohort, folder, keys.model, compute)
     tuned = tune(job, cohort, folder, keys.model, compute, tracker, overwrite)
     job = job_with(job, tuned) if tuned else job
     embedders = {view: one.embedders for view, one in embedded.items()}

@@ -65,7 +65,7 @@ def train(
             result = compute.fit(plan, on_record, checkpoint)
         metrics = metrics_of(result, plan, cohort)
         metrics["fit_seconds"] = planning_seconds + result.seconds
-        bundle = Bundle.of(plan, result.weights, cohort, job.without_files())
+        bundle = Bundle.of(plan, result, cohort, job)
         replace(bundle, embedders=embedders).save(draft.location("model"))
         if result.starts and job.model.shrinkage is None:  # The report need not solve it again.
             weights = (start.weights.copy("C") for start in result.starts)

@@ -15,6 +15,7 @@ from dlvpm_dist.config.inputs import MatrixInput, TableInput
 from dlvpm_dist.data.matrix import Piece, RawCohort
 from dlvpm_dist.errors import UserError, some
 from dlvpm_dist.readers import assembly, not_data
+from dlvpm_dist.readers.clinical_view import is_clinical, read_clinical_view
 from dlvpm_dist.readers.draft import Draft
 from dlvpm_dist.readers.formats import read_file
 from dlvpm_dist.readers.ids import headings, identifiers
@@ -133,11 +134,15 @@ def _name_unmatched_ids(files: Sequence[tuple[Sequence[str], list[str]]]) -> Non
 def _read_drafts(
     views: Mapping[str, Any], clinical: object, known: Mapping[str, Sequence[str]]
 ) -> dict[str, Draft]:
-    drafts, arrays = {}, []
-    for name, view in views.items():
-        if isinstance(view, str | os.PathLike):
-            view = MatrixInput(path=os.fspath(view))
-        if isinstance(view, MatrixInput):
+    drafts: dict[str, Draft] = {}
+    arrays, paths = [], {n: v for n, v in views.items() if isinstance(v, str | os.PathLike)}
+    views = {**views} | {name: MatrixInput(path=os.fspath(path)) for name, path in paths.items()}
+    of_clinic = {name for name, view in views.items() if is_clinical(view, known.get(name, ()))}
+    for name, view in sorted(views.items(), key=lambda item: item[0] in of_clinic):
+        if name in of_clinic:
+            ids = (one for draft in drafts.values() for one in (*draft.rows, *draft.columns))
+            drafts[name] = read_clinical_view(name, view, known.get(name, ()), ids)
+        elif isinstance(view, MatrixInput):
             drafts[name] = _read_files(name, view, known)
         else:
             drafts[name] = read_object(name, view)
@@ -149,7 +154,7 @@ def _read_drafts(
             )
     if arrays:
         _label_arrays(drafts, arrays, clinical)
-    return drafts
+    return {name: drafts[name] for name in views}
 
 
 def _read_files(name: str, view: MatrixInput, known: Mapping[str, Sequence[str]]) -> Draft:

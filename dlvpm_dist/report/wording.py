@@ -1,7 +1,7 @@
 """Numbers and names as a reader sees them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import pandas as pd
 
@@ -61,3 +61,11 @@ def listing(names: Iterable[object], most: int = 6) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def counted_dlvs(counts: Mapping[str, int]) -> str:
+    """Say what `n_dlvs: auto` found."""
+    tried, found = counted(counts["tried"], "DLV"), counts["found"]
+    if not found:
+        return f"Of {tried} tried, none added anything in validation. The model has one all the same."
+    return f"Of {tried} tried, {found} added something in validation."

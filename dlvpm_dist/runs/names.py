@@ -14,13 +14,16 @@ _WRITTEN = {
     "prepare": rf"cohort/(cohort\.json|{_PREPROCESSING}|(patients|sample|shards/\d+)\.parquet)",
     "tune": r"tuning/(trials(/trial_\d+)?\.json|ray/sweep-[0-9a-f]{12}/.+)",
     "train": rf"model/(model\.json|weights\.safetensors|{_PREPROCESSING}|{_EMBEDDER})"
+    r"|model/outcomes\.(json|safetensors)"
     r"|scores\.parquet|(metrics|history)\.json|linear_start\.safetensors",
     "cross_validate": r"cross_validation/(summary\.json|scores\.parquet)",
     "heatmaps": r"heatmaps/(index\.json|.+/(tile_scores\.csv|tiles\.geojson"
     r"|dlv\d+_(map|tiles)\.png))",
     "compare": rf"comparison/(comparison{_TABLE}|\w+/(fit\.json|scores\.parquet))",
     "summary": rf"summary/(overall|edges|dlvs|correlations|leakage|batches|loadings"
-    rf"|variance_explained){_TABLE}|factors\.parquet",
+    rf"|variance_explained|map){_TABLE}|factors\.parquet",
+    "outcomes": rf"predictions\.parquet|outcomes/(accuracy|calibration){_TABLE}",
+    "count": r"n_dlvs\.json",
     "analyze": rf"analyses/(?P<own>\w+)/(analysis\.json|((mean_)?(?P=own)|hazard_ratios|concordance"
     rf"|kaplan_meier){_TABLE})",
     "report": r"report\.html|report/figures",

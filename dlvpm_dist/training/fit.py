@@ -82,19 +82,20 @@ class _Fitting:
 
     def refit(self, choice: Choice) -> tuple[Learner, np.ndarray]:
         layout = self.layout
-        learner = Learner(self.plan, self.feed, layout.training)
+        rows = layout.inner if self.plan.spares_validation else layout.training
+        learner = Learner(self.plan, self.feed, rows)
         model, is_trained = learner.model, choice.epochs > 0 or not self.plan.may_stay_at_start
         if is_trained:
             inputs = learner.add_networks()
             for loop, record in self._epochs(learner, inputs, "final", choice.epochs):
                 # Without validation there would be no curve but the loss.
                 if not (self.plan.validates or layout.streaming) and self._is_check(loop.epoch):
-                    (scores,) = learner.scores_by_mix(inputs, layout.training, [choice.mix])
+                    (scores,) = learner.scores_by_mix(inputs, rows, [choice.mix])
                     record["training"] = agreement_of(self.plan, scores).as_json()
                 self._keep(record, loop)
-            learner.calibrate(learner.unmixed(inputs, layout.training), choice.mix)
+            learner.calibrate(learner.unmixed(inputs, rows), choice.mix)
             del inputs
-        training = learner.outputs(layout.training)
+        training = learner.outputs(rows)
         # The order stays as it is, since it was found on scores that are not overfitted.
         directions = model.head.directions if is_trained else None
         model.head.adopt_in_order(pooled_grams(model, training), directions)
@@ -104,7 +105,7 @@ class _Fitting:
                 f"The encoder of {names} gives fewer than {model.head.n_dlvs} independent outputs. "
                 "Lower n_dlvs, the penalties or the learning rate, or widen the encoder."
             )
-        others = learner.outputs(range(layout.n_training, layout.n_patients))
+        others = learner.outputs(range(rows.stop, layout.n_patients))
         return learner, pooled_scores(model, training + others, layout.everyone)
 
     def _train_and_validate(self, validator: Validator) -> None:

@@ -53,6 +53,8 @@ class Plan:
     """Whether the networks only correct the closed form, as suits a small cohort."""
     patience: int | None
     in_trial: bool
+    spares_validation: bool
+    """Whether the final fit, too, is on the inner samples alone."""
 
     def model(self, reducer: Reducer | None = None) -> PathModel:
         model = PathModel(self.architecture, self.modules, self.seed, reducer)
@@ -67,6 +69,7 @@ def plan_fit(
     modules: Mapping[str, nn.Module] | None = None,
     in_trial: bool = False,
     shared_start: bytes | None = None,
+    spares_validation: bool = False,
 ) -> Plan:
     """Decide every default of a fit, and solve a small cohort's closed form.
 
@@ -126,6 +129,7 @@ def plan_fit(
         refines=refines,
         patience=train.patience,
         in_trial=in_trial,
+        spares_validation=spares_validation,
     )
     if any(started) and is_solved_exactly(cohort) and not shared_start:
         return _with_exact_starts(plan, cohort)
@@ -152,12 +156,13 @@ def _default_epochs(steps_in_epoch: float, is_started: bool) -> int:
 
 def _with_exact_starts(plan: Plan, cohort: Cohort) -> Plan:
     layout, solve = cohort.layout, plan.closed_form.solved_exactly
-    starts = {} if plan.in_trial else {layout.training: solve(cohort.sample)}
-    if plan.validates:
+    is_inner_only = plan.in_trial or plan.spares_validation
+    starts = {} if is_inner_only else {layout.training: solve(cohort.sample)}
+    if plan.validates or is_inner_only:
         try:
             starts[layout.inner] = solve(cohort.sample.before(layout.n_inner))
         except UserError:  # A view has just enough rank, and none to spare for validation.
-            if plan.in_trial:
+            if is_inner_only:
                 raise
             return replace(plan, validates=False, exact_starts=starts)
     return replace(plan, exact_starts=starts)

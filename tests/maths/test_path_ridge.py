@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from dlvpm_dist.maths.metrics import correlations
-from dlvpm_dist.maths.path_ridge import RankError, check_ranks, path_ridge
+from dlvpm_dist.maths.path_ridge import path_ridge, ranks_up_to
+from dlvpm_dist.maths.ranks import RankError
 from tests.cohorts import factor_views
 
 
@@ -57,5 +58,4 @@ def test_a_view_of_too_low_a_rank_is_named(width):
     views = [np.float32(random.standard_normal((50, 9))), low]
     with pytest.raises(RankError, match="view 1 has rank 2"):
         solve(views, 3)
-    with pytest.raises(RankError, match="view 1 has rank 2"):
-        check_ranks(views, np.ones((50, 2), bool), np.zeros((50, 0)), 3)
+    assert ranks_up_to(3, views, np.ones((50, 2), bool), np.zeros((50, 0))) == [3, 2]

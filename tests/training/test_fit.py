@@ -190,8 +190,8 @@ def test_a_fit_is_repeatable_and_leaves_the_global_generator_alone():
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"model": {"n_dlvs": 11}}, "View 'c' has only 10 independent directions"),
-        ({"model": {"n_dlvs": 11, "encoder": "mlp"}}, "View 'c' has only 10 independent"),
+        ({"model": {"n_dlvs": 21}}, "View 'b' has only 20 independent directions"),
+        ({"model": {"n_dlvs": 21, "encoder": "mlp"}}, "View 'b' has only 20 independent"),
         ({"model": {"n_dlvs": 8}, "train": {"batch_size": 8}}, "in a batch of 8"),
         ({"model": {"n_dlvs": 70}}, "Only 60 training samples have both"),
         ({"model": {"encoder_options": {"widht": 3}}}, "no option 'widht'. Did you mean 'width'"),

@@ -65,7 +65,8 @@ def plan_joint(
         edges=[edge for edge in job.paths if name in edge[:2] and set(edge[:2]) <= set(views)],
         confound_owners=[o if o is None else numbers.index(o) for o in compress(owners, kept)],
         objective=job.model.objective or "contrastive",
-        **job.model.model_dump(include={"n_dlvs", "orthogonalization", "whitening", "momentum"}),
+        n_dlvs=n_dlvs,
+        **job.model.model_dump(include={"orthogonalization", "whitening", "momentum"}),
     )
     size = min(max(settings.batch_size, 4 * n_dlvs), len(inner))
     return JointPlan(

@@ -1,0 +1,197 @@
+"""The predictors of a model's targets, which are linear in each view's features.
+
+They read the view's principal components, and not its DLVs. Those have seen the training outcomes,
+so no fold of them could say how far a prediction is to be trusted.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import safetensors.numpy
+
+from dlvpm_dist import formats, storage
+from dlvpm_dist.config.cohort import Confound
+from dlvpm_dist.config.targets import Target
+from dlvpm_dist.data.cohort import Cohort
+from dlvpm_dist.data.confound_coding import ConfoundCoding
+from dlvpm_dist.data.outcomes import Outcome, cumulative_hazard
+from dlvpm_dist.data.rows import Rows
+from dlvpm_dist.data.sparse_view import ViewValues
+from dlvpm_dist.errors import UserError
+from dlvpm_dist.inference.outcome_model import Covariates, OutcomeModel
+from dlvpm_dist.inference.predictor import first_rows, view_components
+from dlvpm_dist.maths.glm import Likelihood, cross_validated_ridge, fit_pooling, pooled
+from dlvpm_dist.maths.regression import ConfoundRegression
+
+_FILE = "outcomes.safetensors"
+_MOST_FITTED, _MOST_COMPONENTS, _FEWEST_FITTED = 20_000, 512, 20
+_FOLDS, _ENOUGH_FOR_ONE_FOLD = 5, 500
+
+Evidence = dict[str, dict[str, pd.DataFrame]]
+"""By target and then by view: a row for each sample."""
+
+
+@dataclass(frozen=True)
+class ViewMap:
+    """From a view's preprocessed features to its evidence on one target."""
+
+    weights: np.ndarray  # [features, outputs]
+    offset: np.ndarray
+    confound_mean: np.ndarray
+    effects: np.ndarray  # [confounds, outputs]
+    moments: np.ndarray
+    """The mean and SD of held-out evidence."""
+
+    def __call__(self, values: ViewValues, confounds: np.ndarray | None) -> np.ndarray:
+        evidence = values @ self.weights + self.offset
+        if confounds is None:
+            return evidence
+        return evidence - (confounds - self.confound_mean) @ self.effects
+
+    def transferred(self, evidence: np.ndarray) -> np.ndarray:
+        """Give another platform's evidence the mean and spread that it had in training."""
+        mean, sd = self.moments
+        return mean + sd * (evidence - evidence.mean(0)) / evidence.std(0).clip(1e-30)
+
+
+@dataclass(frozen=True)
+class OutcomePredictor:
+    models: dict[str, OutcomeModel]
+    maps: dict[str, dict[str, ViewMap]]
+    """By target and then by view."""
+
+    @classmethod
+    def fit(cls, targets: Mapping[str, Target], cohort: Cohort) -> Self:
+        layout = cohort.layout
+        parts = [first_rows(cohort, rows, _MOST_FITTED) for rows in (layout.inner, layout.validation)]
+        rows = cohort.shards.joined(parts, sum(map(len, parts)))
+        inputs = {
+            view: _Inputs(rows, n, cohort.shards.confound_mask[n]) for n, view in enumerate(cohort.views)
+        }
+        fits = {name: _fit_target(name, target, cohort, rows, inputs) for name, target in targets.items()}
+        return cls(*({name: fit[part] for name, fit in fits.items()} for part in (0, 1)))  # type: ignore[arg-type]
+
+    def of_view(self, view: str) -> dict[str, ViewMap]:
+        return {name: maps[view] for name, maps in self.maps.items() if view in maps}
+
+    def evidence_in(self, cohort: Cohort, rows: range) -> Evidence:
+        """Work out the evidence of a prepared cohort's samples."""
+        parts: dict[tuple[str, str], list[pd.DataFrame]] = {}
+        samples = pd.Index(cohort.patients, name="sample")
+        for shard in cohort.shards.read(cohort.layout.shards_within(rows)):
+            for view, values, has in zip(cohort.views, shard.views, shard.present.T, strict=True):
+                for name, own in self.of_view(view).items():
+                    part = pd.DataFrame(own(values, shard.confounds), samples[shard.index])
+                    parts.setdefault((name, view), []).append(part[has])
+        return {n: {view: pd.concat(parts[n, view]) for view in own} for n, own in self.maps.items()}
+
+    def predictions(self, evidence: Evidence) -> pd.DataFrame:
+        """Predict every target, for each sample that has a view that bears on it."""
+        tables = [
+            model.table(name, model.pooled(evidence[name]))
+            for name, model in self.models.items()
+            if evidence[name]
+        ]
+        if not tables:
+            raise UserError("None of these views had enough training samples to predict a target.")
+        return pd.concat(tables, axis=1).rename_axis("sample")
+
+    def save(self, folder: str) -> None:
+        arrays = {
+            f"{number}/{view}/{key}": np.ascontiguousarray(value, np.float32)
+            for number, maps in enumerate(self.maps.values())
+            for view, own in maps.items()
+            for key, value in vars(own).items()
+        }
+        storage.write_bytes(storage.join(folder, _FILE), safetensors.numpy.save(arrays))
+        models = {name: model.model_dump(mode="json") for name, model in self.models.items()}
+        formats.write_manifest(folder, "outcomes", {"targets": models})
+
+    @classmethod
+    def load(cls, folder: str) -> Self:
+        stored = formats.read_manifest(folder, "outcomes")["targets"]
+        models = {name: OutcomeModel.model_validate(model) for name, model in stored.items()}
+        arrays = safetensors.numpy.load(storage.read_bytes(storage.join(folder, _FILE)))
+        keys = [field.name for field in fields(ViewMap)]
+        maps = {
+            name: {v: ViewMap(*(arrays[f"{number}/{v}/{k}"] for k in keys)) for v in model.views}
+            for number, (name, model) in enumerate(models.items())
+        }
+        return cls(models, maps)
+
+
+class _Inputs:
+    """A view's principal components, cleared of its confounds."""
+
+    def __init__(self, rows: Rows, view: int, confound_mask: np.ndarray) -> None:
+        self.has, self.components = rows.present[:, view], view_components(rows, view, _MOST_COMPONENTS)
+        values, confounds = self.components.of(rows.views[view]), rows.confounds * confound_mask
+        self.slopes = ConfoundRegression(confounds[self.has]).coefficients(values[self.has])[1:]
+        self.confound_mean = confounds[self.has].mean(0)
+        self.values = values - (confounds - self.confound_mean) @ self.slopes
+
+    def map(self, weights: np.ndarray, base: np.ndarray, held_out: np.ndarray) -> ViewMap:
+        on_features = self.components.directions @ weights[1:] / self.components.scale
+        offset = weights[0] - base - self.components.mean @ on_features
+        moments = np.stack([np.nanmean(held_out, 0), np.nanstd(held_out, 0)])
+        parts = on_features, offset, self.confound_mean, self.slopes @ weights[1:], moments
+        return ViewMap(*(part.astype(np.float32) for part in parts))
+
+
+def _fit_target(
+    name: str, target: Target, cohort: Cohort, rows: Rows, inputs: Mapping[str, _Inputs]
+) -> tuple[OutcomeModel, dict[str, ViewMap]]:
+    samples = pd.Index(cohort.patients)[rows.index]
+    outcome = Outcome.to_learn(name, target, cohort.clinical, list(samples))
+    model = OutcomeModel(target=target, kind=outcome.kind, classes=outcome.classes, base=[])
+    if outcome.kind == "number":
+        model.mean, model.sd = outcome.values["value"].agg(["mean", "std"])
+    likelihood, known = model.likelihood(outcome), samples.get_indexer(outcome.values.index)
+    base, is_validation = likelihood.base, rows.index[known] >= cohort.layout.n_inner
+    maps, evidence = {}, []
+    for view, own in inputs.items():
+        if (has := own.has[known]).sum() >= _FEWEST_FITTED:
+            weights, held_out = fit_evidence(own.values[known][has], likelihood[has], is_validation[has])
+            evidence.append(np.full((len(known), len(base)), np.nan))
+            evidence[-1][has] = held_out - base
+            maps[view] = own.map(weights, base, evidence[-1])
+    if not maps:
+        raise UserError(f"targets.{name}: no view has {_FEWEST_FITTED} training samples with it.")
+    pooling = fit_pooling(np.stack(evidence), likelihood, base)
+    model.base, model.views, model.pooling = base.tolist(), list(maps), pooling.tolist()
+    of_views = pooled(np.stack(evidence), pooling)
+    if outcome.kind == "time":
+        judged = ~np.isnan(of_views[:, 0])
+        model.horizon = float(f"{outcome.values['time'].median():.2g}")
+        risks = np.exp(of_views[judged, 0])
+        model.hazard_at_horizon = float(cumulative_hazard(outcome.values[judged], model.horizon, risks))
+    if target.covariates:
+        patients = list(outcome.values.index)
+        model.covariates = _covariates(target, cohort.clinical, patients, likelihood, is_validation, of_views)
+    return model, maps
+
+
+def fit_evidence(x: np.ndarray, likelihood: Likelihood, is_validation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Fit a ridge model, tuned on the validation samples if they are many, and else in folds."""
+    folds = [np.arange(len(x)) % _FOLDS == fold for fold in range(_FOLDS)]
+    is_enough = min(is_validation.sum(), (~is_validation).sum()) >= _ENOUGH_FOR_ONE_FOLD
+    return cross_validated_ridge(x, likelihood, [is_validation] if is_enough else folds)
+
+
+def _covariates(
+    target: Target,
+    clinical: pd.DataFrame | None,
+    samples: Sequence[str],
+    likelihood: Likelihood,
+    is_validation: np.ndarray,
+    of_views: np.ndarray,
+) -> Covariates:
+    coding = ConfoundCoding.fit([Confound(column=c) for c in target.covariates], clinical, samples)
+    coded, base = coding.encode(clinical, samples), likelihood.base
+    weights, held_out = fit_evidence(coded - coded.mean(0), likelihood, is_validation)
+    weights[0] -= base + coded.mean(0) @ weights[1:]
+    pooling = fit_pooling(np.stack([of_views, held_out - base]), likelihood, base)
+    return Covariates(coding=coding, weights=weights.tolist(), pooling=pooling.tolist())
