@@ -7,6 +7,7 @@ half of them, and a logistic probe on the backbone's features is tested on the o
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -147,6 +148,12 @@ def feeding(steps=160, port=8917):
                 (folder / f"{number}.jpg").symlink_to(images[number % len(images)])
             bucket = f"gs://anonymous@bucket/tiles?endpoint_override=127.0.0.1:{port}&scheme=http"
             patients = tiled({path.name: path for path in Path(scratch).iterdir()}, bucket)
+            # Arrow asks Google's store for the rest of a file, and hangs up once it has enough.
+            # Of S3 it asks for exact ranges, so there the bytes can be counted.
+            os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+            for records in patients.values():
+                folder = records[0].folder.replace("gs://anonymous", "s3://key:secret")
+                records[0] = replace(records[0], folder=f"{folder}&region=us-east-1")
             _feed_from(patients, steps, f"http://127.0.0.1:{port}/sent")
         finally:
             store.kill()

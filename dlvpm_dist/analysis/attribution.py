@@ -17,7 +17,6 @@ from dlvpm_dist.data.sparse_view import column_means
 from dlvpm_dist.errors import UserError, some
 from dlvpm_dist.report import charts
 from dlvpm_dist.report.parts import MOST_DLVS_SHOWN, Figure, Section
-from dlvpm_dist.report.svg import shortened
 from dlvpm_dist.report.wording import counted, dlv_title, listing
 
 if TYPE_CHECKING:
@@ -89,7 +88,7 @@ class Attributions(Analysis):
         figures, leaders = [], []
         for view, page in means[means["dlv"].isin(dlvs)].groupby("view", sort=False):
             top = page.groupby("dlv", sort=False).head(max(3, 15 // len(dlvs)))
-            names = top["feature"].map(partial(shortened, most=22))
+            names = top["feature"]
             labels = names + " · " + top["dlv"].str.removeprefix("dlv")
             plot = charts.bars(labels, top["mean_absolute"], "Mean absolute attribution")
             few = bool(page["patients"].min() < 10)

@@ -1,19 +1,21 @@
 """What each DLV is: one factor for each sample, the variance that it explains, and its loadings."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from dlvpm_dist.analysis.finished_run import FinishedRun
+from dlvpm_dist.data.score_table import dlv_names
 from dlvpm_dist.data.sparse_view import SparseView
 from dlvpm_dist.maths.factors import FeatureMoments, expected_factors, reliabilities
 from dlvpm_dist.report import charts
+from dlvpm_dist.report.chart import Chart
 from dlvpm_dist.report.parts import MOST_DLVS_SHOWN, Figure, Notes, Part, Section
 from dlvpm_dist.report.wording import dlv_title, listing, number
 
 _MOST_SAMPLES, _FEWEST_SAMPLES, _MOST_NAMED = 20_000, 5, 4
-_LEVEL = 0.05
+_LEVEL, _SHARE_TO_MATTER = 0.05, 0.02
 
 
 def factor_table(run: FinishedRun) -> pd.DataFrame:
@@ -28,19 +30,27 @@ def factor_table(run: FinishedRun) -> pd.DataFrame:
 
 def feature_tables(run: FinishedRun) -> dict[str, pd.DataFrame]:
     """Give `loadings` in the training samples, and `variance_explained` in the test samples."""
-    layout, features = run.cohort.layout, run.cohort.preprocessors
-    loadings = {
-        view: pd.DataFrame(moments.loadings, features[view].features, run.dlv_names, np.float32)
-        for view, moments in _moments(run, layout.training).items()
-    }
-    tables = {"loadings": pd.concat(loadings, names=["view", "feature"]).reset_index()}
-    shares = {
-        view: pd.Series(moments.variance_explained, run.dlv_names, name="r2")
-        for view, moments in _moments(run, layout.test).items()
-    }
-    if shares:
-        tables["variance_explained"] = pd.concat(shares, names=["view", "dlv"]).reset_index()
+    layout, features = run.cohort.layout, {v: p.features for v, p in run.cohort.preprocessors.items()}
+    tables = {"loadings": loading_table(_moments(run, layout.training), features)}
+    if held_out := _moments(run, layout.test):
+        tables["variance_explained"] = variance_table(held_out)
     return tables
+
+
+def loading_table(moments: Mapping[str, FeatureMoments], features: Mapping[str, Sequence[str]]) -> pd.DataFrame:
+    loadings = {
+        view: pd.DataFrame(own.loadings, features[view], dlv_names(own.n_dlvs), np.float32)
+        for view, own in moments.items()
+    }
+    return pd.concat(loadings, names=["view", "feature"]).reset_index()
+
+
+def variance_table(moments: Mapping[str, FeatureMoments]) -> pd.DataFrame:
+    shares = {
+        view: pd.Series(own.variance_explained, dlv_names(own.n_dlvs), name="r2")
+        for view, own in moments.items()
+    }
+    return pd.concat(shares, names=["view", "dlv"]).reset_index()
 
 
 def _moments(run: FinishedRun, rows: range) -> dict[str, FeatureMoments]:
@@ -63,22 +73,29 @@ def dlv_cards(tables: Mapping[str, pd.DataFrame]) -> Section:
     """Describe each DLV that holds up. `tables` are the summary's, and any `gsea` and
     `association`."""
     shares = tables["variance_explained"].pivot_table("r2", "view", "dlv", sort=False)
-    shown = shares.iloc[:, :MOST_DLVS_SHOWN].rename(columns=dlv_title)
-    plot = charts.heat_map(shown, shown < 0, limit=max(0.1, shown.max(axis=None)))
-    parts: list[Part] = [Figure("Share of each view's variance", plot)]
+    plot = variance_chart(shares.iloc[:, :MOST_DLVS_SHOWN])
+    parts: list[Part] = [Figure("Per cent of each view's variance", plot)]
     holding = tables["dlvs"].query("holds_up")["dlv"]
     parts += [
         Notes(dlv_title(dlv), _card(dlv, shares[dlv], tables)) for dlv in holding[:MOST_DLVS_SHOWN]
     ]
     totals = [f"{share:.0%} of {view}" for view, share in shares[holding].sum(axis=1).items()]
+    matter = (shares[holding].max() >= _SHARE_TO_MATTER).sum()
     return Section(
         "What each DLV is",
-        f"The DLVs that hold up explain {listing(totals, 9)}." if len(holding) else "",
+        f"The DLVs that hold up explain {listing(totals, 9)}. Of those {len(holding)}, {matter} "
+        f"explain{'s' * (matter == 1)} {_SHARE_TO_MATTER:.0%} or more of some view." if len(holding) else "",
         "Shares are of the variance of a view's preprocessed features in the test samples. Beside "
         "each feature is its loading: its correlation with that view's DLV in training samples.",
         parts,
         files=["summary/variance_explained.csv", "summary/loadings.csv", "factors.parquet"],
     )
+
+
+def variance_chart(shares: pd.DataFrame) -> Chart:
+    """Draw shares [views, dlvs] as percentages."""
+    shown = 100 * shares.rename(columns=dlv_title)
+    return charts.heat_map(shown, shown < 0, max(10, shown.max(axis=None)), digits=1)
 
 
 def _card(dlv: str, shares: pd.Series, tables: Mapping[str, pd.DataFrame]) -> list[str]:

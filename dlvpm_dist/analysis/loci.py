@@ -17,7 +17,6 @@ from dlvpm_dist.config.section import Draws, Names
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.report import charts
 from dlvpm_dist.report.parts import Figure, Part, Section, Table, shown_dlvs
-from dlvpm_dist.report.svg import shortened
 from dlvpm_dist.report.wording import counted, dlv_title, listing, numbers, p_values
 
 # A block of correlations this size stays in the processor's cache between passes.
@@ -98,7 +97,7 @@ class Loci(Inference):
             shown = page[page["dlv"].isin(dlvs)]
             top = shown.groupby("dlv", sort=False).head(max(3, 15 // len(dlvs)))
             labels = (
-                top["feature"].map(partial(shortened, most=22))
+                top["feature"]
                 + " · "
                 + top["dlv"].str.removeprefix("dlv")
             )

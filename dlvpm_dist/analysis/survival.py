@@ -136,14 +136,8 @@ class Survival(Inference):
         )
         parts.append(Table(against, "C-indices, paired", True))
         for score, steps in tables["kaplan_meier"].groupby("score", sort=False):
-            curves = {
-                f"{group} (n = {rows['at_risk'].max():,})": rows.rename(
-                    columns={"time": "x", "survival": "y"}
-                )[["x", "y", "low", "high"]]
-                for group, rows in steps.groupby("group", sort=False)
-            }
             first = steps.iloc[0]
-            plot = charts.lines(curves, first["time_column"], "Share without the event", steps=True)
+            plot = charts.kaplan_meier(steps, first["time_column"])
             title = score if score == _RISK else dlv_title(score)
             parts.append(Figure(f"{title}: log-rank p = {p_value(first['logrank_p'])}", plot, True))
         return Section(
@@ -155,7 +149,7 @@ class Survival(Inference):
             "each unit of a covariate; an arrow marks an interval that runs off the axis. The "
             "C-index is the share of pairs of patients put in the right order by a Cox model of "
             "all the DLVs, fitted on other patients. Kaplan-Meier curves split patients into "
-            "equal groups, with no search for a cut-point.",
+            "equal groups, with no search for a cut-point; a tick marks a censored patient.",
             parts,
         )
 

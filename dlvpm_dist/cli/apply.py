@@ -52,7 +52,11 @@ def apply(
     out: Out,
     clinical: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="A clinical table, for confounds and later analyses."),
+        typer.Option(metavar="FILE", help="A clinical table, for confounds, outcomes and later analyses."),
+    ] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=COLUMN", help="A target or covariate that has another name here."),
     ] = None,
     keys: _Keys = None,
     transfer: _Transfer = None,
@@ -67,7 +71,7 @@ def apply(
     """Score a new cohort, which may have any of the model's views."""
     from dlvpm_dist.config.new_cohort import NewCohort
 
-    cohort, encoders = NewCohort.of(view, clinical, keys or []), _by_view(encoder)
+    cohort, encoders = NewCohort.of(view, clinical, keys or [], column or []), _by_view(encoder)
     options = _scoring(transfer=transfer, check_scale=check_scale, min_coverage=min_coverage)
 
     from dlvpm_dist.pipeline.apply import apply

@@ -25,10 +25,12 @@ class Scoring(Section):
 class NewCohort(Section):
     views: dict[str, MatrixInput]
     clinical: TableInput | None = None
+    columns: dict[str, str] = Field(default_factory=dict)
+    """For a clinical column that the model knows, its name in this cohort."""
 
     @classmethod
-    def of(cls, views: Sequence[str], clinical: str | None, keys: Sequence[str]) -> NewCohort:
-        """From `--view NAME=FILE`, `--clinical FILE` and `--set NAME.KEY=VALUE`."""
+    def of(cls, views: Sequence[str], clinical: str | None, keys: Sequence[str], columns: Sequence[str] = ()) -> NewCohort:
+        """From `--view NAME=FILE`, `--clinical FILE`, `--set NAME.KEY=VALUE` and `--column`."""
         paths = by_name(views, "--view", "rna=expression.tsv")
         given: dict[str, Any] = {"views": {name: {"path": path} for name, path in paths.items()}}
         sections = dict(given["views"])
@@ -44,6 +46,7 @@ class NewCohort(Section):
                 )
             is_nested = key == "ignore_columns" or value.startswith(("[", "{"))
             sections[name][key] = _nested(value) if is_nested else value
+        given["columns"] = by_name(columns, "--column", "pam50=subtype")
         return validated(cls, given)
 
 

@@ -89,3 +89,7 @@ class RawCohort:
     """For each view and for "clinical": how it was understood, and what was dropped and why."""
     patient_column: str | None = None
     """The clinical column that says whose each sample is, if there is one."""
+
+    @property
+    def samples(self) -> list[str]:
+        return sorted({sample for matrix in self.views.values() for sample in matrix.samples})

@@ -40,7 +40,7 @@ class FeatureMoments:
     """Sums over blocks of a view's features and their DLVs. A block may be sparse."""
 
     def __init__(self, n_features: int, n_dlvs: int) -> None:
-        self.count = 0
+        self.count, self.n_dlvs = 0, n_dlvs
         self.products = np.zeros((n_features, 1 + n_dlvs))
         self.squares, self.of_dlvs = np.zeros(n_features), np.zeros((2, n_dlvs))
 

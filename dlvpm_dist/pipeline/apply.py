@@ -2,24 +2,29 @@
 
 import uuid
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from dlvpm_dist import formats, storage
+from dlvpm_dist.analysis.finished_run import FinishedRun
 from dlvpm_dist.analysis.verdicts import VERDICTS
 from dlvpm_dist.compute import Compute
 from dlvpm_dist.config.locations import resolve_location
 from dlvpm_dist.config.new_cohort import NewCohort, Scoring
 from dlvpm_dist.console.messages import heartbeat, say, show_table
 from dlvpm_dist.console.results import figure, show_account
+from dlvpm_dist.data.clinical import clinical_column
 from dlvpm_dist.data.matrix import RawCohort
 from dlvpm_dist.data.score_table import read_parquet, score_table, write_parquet
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.inference.bundle import Bundle
-from dlvpm_dist.inference.scoring import ScoredView, agreement_of, score_view
+from dlvpm_dist.inference.scoring import ScoredView, agreement_of, evidence_of, score_view
 from dlvpm_dist.maths.agreement import Agreement
+from dlvpm_dist.pipeline.outcomes import write_outcomes
+from dlvpm_dist.pipeline.report import report
 from dlvpm_dist.readers import read_cohort
 from dlvpm_dist.runs.folder import Draft, RunFolder
 from dlvpm_dist.tracking.names import without_credentials
@@ -45,7 +50,8 @@ def apply(
         Compute(workers, device, path) as compute,
     ):
         of_slides = bundle.embedders.keys() & cohort.views.keys()
-        _refuse_to_replace(folder, cohort, bool(of_slides), overwrite)
+        kinds = ["embed"] * bool(of_slides) + ["outcomes", "report"] * bool(bundle.outcomes)
+        _refuse_to_replace(folder, cohort, kinds, overwrite)
         compute.check(path)
         folder.holds_back = True
         folder.drop("apply", but=["", *of_slides])
@@ -62,13 +68,20 @@ def apply(
             if raw.clinical is not None:
                 clinical = _clinical_table(raw.clinical, sorted(set(table["sample"])))
                 write_parquet(draft.location("clinical.parquet"), clinical)
+            if bundle.outcomes and any(one.evidence for one in scored.values()):
+                evidence, everyone = evidence_of(bundle.outcomes.models, scored), pd.Index(table["sample"])
+                write_outcomes(draft, bundle.outcomes, evidence, raw.clinical, "test", everyone)
             formats.write_manifest(draft.location(), "apply", manifest)
 
         # A new key drops any analyses of the scores that these replace.
         folder.ensure("apply", uuid.uuid4().hex, build)
+        show_scoring(scored, raw.notes, agreement)
+        if folder.files("outcomes"):
+            report(FinishedRun(folder, None), (), compute)
         folder.publish()
-    show_scoring(scored, raw.notes, agreement)
     say(f"The scores are in {storage.join(out, 'scores.parquet')}")
+    if folder.files("predictions.parquet"):
+        say(f"The predictions are in {storage.join(out, 'predictions.parquet')}")
 
 
 def score_cohort(
@@ -83,6 +96,9 @@ def score_cohort(
         views[view] = embed_new_cohort(embedders, view, views[view].path, folder, compute)
     known = {view: one.features for view, one in bundle.preprocessors.items()}
     raw = read_cohort(views, cohort.clinical, known_features=known)
+    renamed = {ours: clinical_column(raw.clinical, own, raw.samples) for ours, own in cohort.columns.items()}
+    if raw.clinical is not None:
+        raw = replace(raw, clinical=raw.clinical.assign(**renamed))
     confounds = _confounds(bundle, raw.clinical)
     return raw, {
         view: score_view(bundle, view, matrix, confounds, options, compute.map, compute.infer)
@@ -90,12 +106,12 @@ def score_cohort(
     }
 
 
-def _refuse_to_replace(folder: RunFolder, cohort: NewCohort, embeds: bool, overwrite: bool) -> None:
+def _refuse_to_replace(folder: RunFolder, cohort: NewCohort, kinds: list[str], overwrite: bool) -> None:
     is_run = "apply" not in folder.stages and any("apply" not in name for name in folder.stages)
     if is_run or formats.has_manifest(folder.path, "model"):
         raise UserError(f"{folder.path} holds a run or a model. Give the new cohort its own --out.")
     inputs = [one.path for one in (*cohort.views.values(), cohort.clinical) if one]
-    folder.refuse_clashes(["apply", "embed"] if embeds else ["apply"], inputs)
+    folder.refuse_clashes(["apply", *kinds], inputs)
     if "apply" in folder.stages and not overwrite:
         raise UserError(
             f"{folder.path} holds scores already. Choose another --out, or add --overwrite."

@@ -97,8 +97,7 @@ def read_views(job: BaseJob, embedded: Mapping[str, Embedded]) -> RawCohort:
 def divide_cohort(raw: RawCohort, job: BaseJob, runner: Runner = run_in_turn) -> Partition:
     test_ids = []
     if job.split.test_ids:
-        patients = sorted({sample for matrix in raw.views.values() for sample in matrix.samples})
-        test_ids = read_ids(job.split.test_ids, patients)
+        test_ids = read_ids(job.split.test_ids, raw.samples)
     return divide(raw, job.cohort, job.split, job.seed, test_ids, runner)
 
 

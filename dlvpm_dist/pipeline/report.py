@@ -1,6 +1,7 @@
 """The report stage: report.html and its figures, from whatever the folder holds."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import PurePosixPath
 
@@ -9,10 +10,12 @@ import pandas as pd
 from dlvpm_dist import storage
 from dlvpm_dist.analysis.comparison import comparison_section
 from dlvpm_dist.analysis.factors import dlv_cards, factor_table, feature_tables
-from dlvpm_dist.analysis.finished_run import OUT_OF_FOLD, FinishedRun, patients_of
+from dlvpm_dist.analysis.finished_run import DLV_COUNT, OUT_OF_FOLD, FinishedRun, patients_of
 from dlvpm_dist.analysis.registry import ANALYSES
+from dlvpm_dist.analysis.sample_map import sample_map
 from dlvpm_dist.analysis.scores import consensus_scores
 from dlvpm_dist.analysis.summary import summary_tables
+from dlvpm_dist.analysis.verdicts import VERDICTS, holding_edges
 from dlvpm_dist.compute import Compute
 from dlvpm_dist.console.messages import now_doing, say
 from dlvpm_dist.data.score_table import read_parquet, write_parquet
@@ -23,13 +26,14 @@ from dlvpm_dist.report.parts import Picture, Section
 from dlvpm_dist.report.sections import answer, patients, training
 from dlvpm_dist.report.sections.new_cohort import new_cohort
 from dlvpm_dist.report.table_files import write_table
-from dlvpm_dist.report.wording import counted, listing
+from dlvpm_dist.report.wording import counted, counted_dlvs, listing
 from dlvpm_dist.runs.folder import Draft
 from dlvpm_dist.tracking.tracker import Tracker
 from dlvpm_dist.tuning.space import TRIALS
 
 REPORT = "report.html"
 _SHOWN = ["scores.parquet", "summary", "cross_validation", "comparison", "analyses", "heatmaps"]
+_SHOWN += ["outcomes", DLV_COUNT]
 _MOST_DOTS = 1500
 _MOST_PICTURES, _MOST_PICTURE_BYTES = 24, 6 * 2**20
 
@@ -44,20 +48,28 @@ def report(
 
     def build(draft: Draft) -> None:
         draft.clear()
-        sections = _of_new_cohort(run) if run.applied else _of_training(run, summary)
-        sections |= _of_results(run, summary, color_by)
+        sections = report_sections(run, color_by)
         for file, figure in figure_files(sections).items():
-            markup = figure.svg.markup(figure.title)
-            storage.write_bytes(draft.location(file), markup.encode())
+            storage.write_bytes(draft.location(file), figure.markup.encode())
             if tracker and not figure.patient_level:
-                tracker.text(file.removeprefix("report/"), markup)
+                tracker.text(file.removeprefix("report/"), figure.markup)
         page = render(title, _subtitle(run), sections)
         storage.write_bytes(draft.location(REPORT), page.encode())
 
     run.folder.ensure("report", (color_by, title), build, _SHOWN)
     if summary:
         say(f"\n{answer.answer(run.views(), summary).finding}")
+    for section in _outcomes(run).values():
+        say(f"\n{section.finding}")
     run.folder.after_publishing(lambda: say(f"\nThe report is {run.location(REPORT)}"))
+
+
+def report_sections(run: FinishedRun, color_by: Sequence[str]) -> dict[str, Section]:
+    """Make the sections from what the folder holds."""
+    summary = _tables_in(run, "summary")
+    summary = summary if "overall" in summary else {}
+    first = _of_new_cohort(run) if run.applied else _of_training(run, summary)
+    return first | _of_results(run, summary, color_by)
 
 
 def _write_factors(run: FinishedRun, draft: Draft) -> None:
@@ -75,13 +87,35 @@ def _summary(run: FinishedRun, compute: Compute) -> dict[str, pd.DataFrame]:
         for name, table in summary_tables(run, compute.train).items():
             write_table(draft.location("summary"), name, table)
 
+    def build_map(draft: Draft) -> None:
+        if len((factors := _holding_factors(run)).columns):
+            write_table(draft.location("summary"), "map", sample_map(factors, run.seed).reset_index())
+
     run.folder.ensure("summary", None, build, ["scores.parquet", OUT_OF_FOLD])
-    files = (PurePosixPath(file) for file in run.folder.files("summary"))
+    run.folder.ensure("map", None, build_map, ["factors.parquet", VERDICTS])
+    return _tables_in(run, "summary")
+
+
+def _holding_factors(run: FinishedRun) -> pd.DataFrame:
+    factors = read_parquet(run.location("factors.parquet")).set_index("sample")
+    return factors.loc[factors["split"] != "unadjusted", list(run.remembered(holding_edges) or ())]
+
+
+def _outcomes(run: FinishedRun) -> dict[str, Section]:
+    if not (tables := _tables_in(run, "outcomes")):
+        return {}
+    from dlvpm_dist.analysis.outcomes import outcome_section
+
+    return {"outcomes": outcome_section(tables, run.applied)}
+
+
+def _tables_in(run: FinishedRun, folder: str) -> dict[str, pd.DataFrame]:
+    files = (PurePosixPath(file) for file in run.folder.files(folder))
     return {f.stem: read_parquet(run.location(str(f))) for f in files if f.suffix == ".parquet"}
 
 
 def _of_new_cohort(run: FinishedRun) -> dict[str, Section]:
-    return {"cohort": new_cohort(run.read_json("apply.json"))}
+    return _outcomes(run) | {"cohort": new_cohort(run.read_json("apply.json"))}
 
 
 def _of_training(run: FinishedRun, summary: Mapping[str, pd.DataFrame]) -> dict[str, Section]:
@@ -89,7 +123,9 @@ def _of_training(run: FinishedRun, summary: Mapping[str, pd.DataFrame]) -> dict[
     first = (
         answer.answer(views, summary) if summary else answer.untested(views, metrics["training"])
     )
-    sections = {"answer": first}
+    if run.has(DLV_COUNT):
+        first = replace(first, finding=f"{first.finding} {counted_dlvs(run.read_json(DLV_COUNT))}")
+    sections = {"answer": first} | _outcomes(run)
     if "variance_explained" in summary:
         files = {name: f"analyses/{name}/{name}.parquet" for name in ("gsea", "association")}
         linked = {name: read_parquet(run.location(f)) for name, f in files.items() if run.has(f)}
@@ -110,7 +146,11 @@ def _of_training(run: FinishedRun, summary: Mapping[str, pd.DataFrame]) -> dict[
 def _of_results(
     run: FinishedRun, summary: Mapping[str, pd.DataFrame], color_by: Sequence[str]
 ) -> dict[str, Section]:
-    sections = {"samples": _scatter_plots(run, color_by)}
+    labels = run.columns(color_by or _telling_labels(run))
+    sections = {"samples": _scatter_plots(run, labels)}
+    if "map" in summary:
+        places = summary["map"].set_index("sample")
+        sections["map"] = patients.map_section(places, _holding_factors(run), labels)
     if "leakage" in summary:
         sections["leakage"] = patients.leakage(summary["leakage"])
     for name in ANALYSES:
@@ -121,15 +161,20 @@ def _of_results(
     return sections
 
 
-def _scatter_plots(run: FinishedRun, color_by: Sequence[str]) -> Section:
-    test, train = (run.scores(split, most=_MOST_DOTS) for split in ("test", "train"))
-    if not color_by and run.clinical is not None:
-        confounds = run.confounds()
-        candidates = run.clinical.drop(columns=[] if confounds is None else confounds.columns)
-        color_by = patients.telling_labels(consensus_scores(train or test), candidates)
+def _telling_labels(run: FinishedRun) -> list[str]:
+    if run.clinical is None:
+        return []
+    dlvs = run.scores("train", most=_MOST_DOTS) or run.scores("test", most=_MOST_DOTS)
+    confounds = run.confounds()
+    candidates = run.clinical.drop(columns=[] if confounds is None else confounds.columns)
+    return patients.telling_labels(consensus_scores(dlvs), candidates)
+
+
+def _scatter_plots(run: FinishedRun, labels: pd.DataFrame) -> Section:
     is_tested = run.applied or run.metrics["test"]["edges"]
-    dlvs, who = (test, "new" if run.applied else "held-out") if is_tested else (train, "training")
-    return patients.scatter_plots(consensus_scores(dlvs), run.columns(color_by), who)
+    who = ("new" if run.applied else "held-out") if is_tested else "training"
+    dlvs = run.scores("test" if is_tested else "train", most=_MOST_DOTS)
+    return patients.scatter_plots(consensus_scores(dlvs), labels, who)
 
 
 def _heat_maps(run: FinishedRun) -> Section:

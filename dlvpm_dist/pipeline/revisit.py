@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import PurePosixPath
 from typing import Any
 
 import pandas as pd
@@ -19,7 +20,9 @@ from dlvpm_dist.errors import UserError, naming
 from dlvpm_dist.pipeline.analyze import analyze, check_analysis
 from dlvpm_dist.pipeline.compare import compare
 from dlvpm_dist.pipeline.job import Job, load_job
-from dlvpm_dist.pipeline.report import REPORT, report
+from dlvpm_dist.pipeline.report import REPORT, report, report_sections
+from dlvpm_dist.report.page import figure_files
+from dlvpm_dist.report.parts import Figure
 from dlvpm_dist.runs.folder import RunFolder
 from dlvpm_dist.tracking.store import follow_move
 from dlvpm_dist.tuning.space import TRIALS, best_settings, job_with
@@ -34,6 +37,13 @@ def analysis_tables(path: str, name: str, keys: Given, encoders: Given | None = 
     with naming(f"analyses.{name}"):
         check_analysis(run, analysis)
         return analysis.tables(run)
+
+
+def report_figures(path: str) -> dict[str, Figure]:
+    """Give the figures of a run's report, by the names of their files."""
+    run, job = _open(RunFolder(path), None)
+    figures = figure_files(report_sections(run, job.report.color_by if job else ()))
+    return {PurePosixPath(file).stem: figure for file, figure in figures.items()}
 
 
 def add_analysis(path: str, name: str, keys: Given, encoders: Given | None = None) -> None:

@@ -21,6 +21,7 @@ from dlvpm_dist.pipeline.compare import compare
 from dlvpm_dist.pipeline.count import count
 from dlvpm_dist.pipeline.cross_validate import cross_validate
 from dlvpm_dist.pipeline.job import Job, load_job
+from dlvpm_dist.pipeline.outcomes import predict_outcomes
 from dlvpm_dist.pipeline.prepare import Embedded, prepare, read_views
 from dlvpm_dist.pipeline.report import report
 from dlvpm_dist.pipeline.train import train
@@ -130,6 +131,7 @@ def _run_stages(
         return []
 
     finished = FinishedRun(folder, job, job.own_encoders, cohort)
+    predict_outcomes(finished)
     cross_validate(finished, read, compute, tracker)
     if job.histology:
         heatmaps.heatmaps(finished, slides, embedded, compute)

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import pandas as pd
 
-from dlvpm_dist.report.svg import Svg
+from dlvpm_dist.report.chart import Chart
+from dlvpm_dist.report.drawing import drawn
 
 MOST_DLVS_SHOWN = 8
 MOST_ROWS_SHOWN = 30
@@ -19,9 +21,13 @@ def shown_dlvs(dlvs: pd.Series) -> list[str]:
 @dataclass(frozen=True)
 class Figure:
     title: str
-    svg: Svg
+    chart: Chart
     patient_level: bool = False
     """Whether single samples can be seen in it, which keeps it out of MLflow."""
+
+    @cached_property
+    def markup(self) -> str:
+        return drawn(self.chart).markup(self.title)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ def test_views_count_by_their_reliability_and_absent_ones_are_allowed_for():
     random, true = np.random.default_rng(0), np.array([0.9, 0.6, 0.3])[:, None, None]
     factor = random.standard_normal((20_000, 1))
     scores = true * factor + np.sqrt(1 - true**2) * random.standard_normal((3, 20_000, 1))
-    found = reliabilities([(0, 1), (0, 2), (1, 2)], np.array([[0.54], [0.27], [0.18]]), 3)
+    edges = {"ab": 0.54, "ac": 0.27, "bc": 0.18}
+    found = reliabilities([{"views": [*e], "correlations": [r]} for e, r in edges.items()], "abc")
     np.testing.assert_allclose(found, true[:, 0])
     scores[0, 10_000:] = np.nan
     combined = expected_factors(scores, found)

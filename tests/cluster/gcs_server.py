@@ -1,4 +1,5 @@
-"""A stand-in for the part of Google Cloud Storage's JSON API that Arrow calls.
+"""A stand-in for the part of Google Cloud Storage's JSON API that Arrow calls. It also serves
+S3's reads.
 
 python -m tests.cluster.gcs_server PORT [DELAY]. As in the real store, there are objects but no
 folders. Each request takes DELAY seconds, and /sent gives the bytes that have been sent.
@@ -66,6 +67,8 @@ class Handler(BaseHTTPRequestHandler):
                 self.answer(200, listing(**query))
             case _, [_, _, "b", _, "o", name, *rest] if name in OBJECTS:
                 self.serve_object(name, rest, query)
+            case "HEAD" | "GET", ["bucket", *names] if (name := "/".join(names)) in OBJECTS:
+                self.serve_as_s3(OBJECTS[name][0])
             case _:
                 self.answer(404, {"error": {"code": 404, "message": "No such object"}})
 
@@ -93,7 +96,17 @@ class Handler(BaseHTTPRequestHandler):
         else:
             self.answer(200, facts)
 
-    do_GET = do_POST = do_PUT = do_DELETE = serve
+    def serve_as_s3(self, content):
+        if self.command == "HEAD":
+            return self.answer(200, Content_Length=len(content))
+        first, last = map(int, re.findall(r"\d+", self.headers["Range"]))
+        span = f"bytes {first}-{last}/{len(content)}"
+        return self.answer(206, content[first : last + 1], Content_Range=span)
+
+    def log_message(self, *_):
+        pass
+
+    do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = serve
 
 
 if __name__ == "__main__":

@@ -1,14 +1,16 @@
 """Samples in the space of the DLVs, and what is left there of the confounds."""
 
 import pandas as pd
+from scipy.cluster.hierarchy import leaves_list, linkage
 
 from dlvpm_dist.report import charts
 from dlvpm_dist.report.parts import MOST_DLVS_SHOWN, Figure, Part, Section
-from dlvpm_dist.report.svg import COLORS
+from dlvpm_dist.report.chart import COLORS, Axis, Chart
 from dlvpm_dist.report.wording import dlv_title, listing
 
 _LEVEL = 0.05
 _MOST_LABELS, _MOST_COLUMNS_TRIED = 2, 500
+_MOST_ROWS = 20
 
 
 def telling_labels(dlvs: pd.DataFrame, clinical: pd.DataFrame) -> list[str]:
@@ -28,7 +30,7 @@ def scatter_plots(dlvs: pd.DataFrame, labels: pd.DataFrame, who: str) -> Section
     pairs = list(zip(names[::2], names[1::2], strict=False))
     pairs += [(names[0], names[-1])] if pairs and len(names) % 2 else []
     labels = labels.reindex(dlvs.index)
-    colorings = {f", by {name}": _groups(column) for name, column in labels.items()}
+    colorings = {f", by {name}": groups_of(column) for name, column in labels.items()}
     parts: list[Part] = []
     for by, groups in (colorings or {"": pd.Series(index=dlvs.index, dtype="category")}).items():
         for x, y in pairs:
@@ -43,10 +45,49 @@ def scatter_plots(dlvs: pd.DataFrame, labels: pd.DataFrame, who: str) -> Section
         "Samples",
         "",
         f"Each dot is one of {len(dlvs):,} {who} samples, placed by the mean of their views' "
-        "DLVs. The model never saw the labels, so any grouping by colour comes from the data. A "
-        "DLV's sign is arbitrary.",
+        "DLVs. Unless a label is one of the job's targets, the model never saw it. A DLV's sign is "
+        "arbitrary.",
         parts,
     )
+
+
+def map_section(places: pd.DataFrame, factors: pd.DataFrame, labels: pd.DataFrame) -> Section:
+    """`places` is a `sample_map` of these factors. `labels` may have no column."""
+    labels, found = labels.reindex(places.index), places["cluster"].max()
+    if found:
+        labels.insert(0, "cluster", places["cluster"].astype("Int64").mask(places["cluster"] == 0), True)
+    colorings = list(labels.items()) or [("", pd.Series(index=places.index, dtype=object))]
+    parts: list[Part] = [
+        Figure(f"Map, by {name}" if name else "Map", map_chart(places, column), True)
+        for name, column in (colorings if factors.shape[1] > 1 else [])
+    ]
+    parts.append(Figure("Heat map", heat_map_chart(factors.loc[places.index], labels.iloc[:, -1:]), True))
+    share = (places["cluster"] > 0).mean()
+    return Section(
+        "A map of the samples",
+        f"{found} stable clusters hold {share:.0%} of the samples."
+        if found
+        else "No clusters are stable: as far as these DLVs show, the samples form a continuum.",
+        "Samples are placed by the factors of the DLVs that hold up, with t-SNE if there are more "
+        "than two, so only nearness means something. A cluster is a dense group that returns in "
+        "random halves of the samples. In the heat map, orange is high and blue is low.",
+        parts,
+        basis=f"Based on {len(places):,} training and test samples.",
+        files=["summary/map.csv"],
+    )
+
+
+def map_chart(places: pd.DataFrame, labels: pd.Series) -> Chart:
+    chart = charts.scatter(places["x"], places["y"], "", "", groups_of(labels))
+    chart.x, chart.y = (Axis(axis.low, axis.high, labels={}) for axis in (chart.x, chart.y))
+    return chart
+
+
+def heat_map_chart(factors: pd.DataFrame, labels: pd.DataFrame) -> Chart:
+    """Order the samples by Ward's clustering, below a strip for each column of labels."""
+    ordered = factors.iloc[leaves_list(linkage(factors, "ward")), :_MOST_ROWS]
+    strips = {name: groups_of(column) for name, column in labels.items()}
+    return charts.sample_heat_map(ordered.rename(columns=dlv_title), strips)
 
 
 def leakage(table: pd.DataFrame) -> Section:
@@ -82,7 +123,7 @@ def leakage(table: pd.DataFrame) -> Section:
     )
 
 
-def _groups(labels: pd.Series) -> pd.Series:
+def groups_of(labels: pd.Series) -> pd.Series:
     """Categories that the colours can tell apart: quartiles of numbers, or the commonest levels."""
     values = pd.to_numeric(labels, errors="coerce")
     if labels.nunique() > len(COLORS) and values.count() == labels.count():

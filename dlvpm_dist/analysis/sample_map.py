@@ -1,0 +1,55 @@
+"""The samples on a two-dimensional map, with clusters only where they are stable."""
+
+import numpy as np
+import pandas as pd
+
+MOST_MAPPED = 1000
+_FEWEST_MAPPED, _SMALLEST_CLUSTER, _SMALLEST_SHARE = 30, 5, 0.03
+_HALVES = 20
+STABLE_JACCARD = 0.75
+"""Hennig's (2007) mark of a valid cluster."""
+
+
+def sample_map(factors: pd.DataFrame, seed: int = 0) -> pd.DataFrame:
+    """Place a draw of the samples at `x` and `y`, and give each its `cluster`, or 0 for none.
+
+    With more than two factors the places are t-SNE's. Clusters come from the factors themselves.
+    """
+    factors = factors.sample(min(len(factors), MOST_MAPPED), random_state=seed).sort_index()
+    values = factors.to_numpy(float)
+    if values.shape[1] > 2 and len(values) >= _FEWEST_MAPPED:
+        from sklearn.manifold import TSNE
+
+        tsne = TSNE(perplexity=min(30, len(values) / 4), max_iter=400, angle=0.8, random_state=seed)
+        places = tsne.fit_transform(values)
+    else:
+        places = np.column_stack([values, np.random.default_rng(seed).random(len(values))])[:, :2]
+    table = pd.DataFrame(places, factors.index, ["x", "y"])
+    return table.assign(cluster=stable_clusters(values, seed))
+
+
+def stable_clusters(values: np.ndarray, seed: int = 0) -> np.ndarray:
+    """Number the dense groups that return in random halves of the samples, the largest first.
+
+    A partition such as k-means' would be as stable on one elongated cloud, which has no clusters.
+    """
+    clusters = np.zeros(len(values), int)
+    if len(values) < _FEWEST_MAPPED:
+        return clusters
+    from sklearn.cluster import HDBSCAN
+
+    size = max(2 * _SMALLEST_CLUSTER, round(_SMALLEST_SHARE * len(values)))
+    whole = HDBSCAN(size, copy=True).fit_predict(values)[:, None]
+    members = whole == np.arange(whole.max() + 1)
+    likeness, random = np.zeros(members.shape[1]), np.random.default_rng(seed)
+    for _ in range(_HALVES if members.any() else 0):
+        half = random.permutation(len(values))[: len(values) // 2]
+        labels = HDBSCAN(size // 2, copy=True).fit_predict(values[half])[:, None]
+        again, before = labels == np.arange(labels.max() + 1), members[half].T.astype(float)
+        shared = before @ again
+        jaccard = shared / (before.sum(1)[:, None] + again.sum(0) - shared)
+        likeness += jaccard.max(1, initial=0) / _HALVES
+    stable = sorted(members.T[likeness >= STABLE_JACCARD], key=np.sum, reverse=True)
+    for number, rows in enumerate(stable if len(stable) > 1 else (), start=1):
+        clusters[rows] = number
+    return clusters
