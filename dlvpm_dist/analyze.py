@@ -1,32 +1,48 @@
-"""The analyses as functions of a run's folder.
+"""The analyses as functions of a run's folder, or of a fitted `DLVPM` and held-out samples.
 
     from dlvpm_dist import analyze
 
     loci = analyze.loci("run", views="rna")
     ratios = analyze.survival("run", time="PFI.time", event="PFI")
     curves = analyze.tables("survival", "run", time="PFI.time", event="PFI")["kaplan_meier"]
+    ratios = analyze.survival(model, held_out, clinical=table, time="PFI.time", event="PFI")
 
 Each key of a job's `analyses` is a function here. Its keywords are that analysis's keys, over any
 that the run's job gave. It returns the main table, and writes nothing.
 """
 
 import os
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from dlvpm_dist.analysis.registry import ANALYSES, analysis_class
-from dlvpm_dist.pipeline.revisit import add_comparison, analysis_tables, rewrite_report
+from dlvpm_dist.errors import UserError
+from dlvpm_dist.pipeline.revisit import add_comparison, analysis_tables, rewrite_report, tables_of
+
+if TYPE_CHECKING:
+    from dlvpm_dist.estimator import DLVPM
 
 Folder = str | os.PathLike[str]
 
 
 def tables(
-    analysis: str, folder: Folder, encoders: Mapping[str, Any] | None = None, **keys: Any
+    analysis: str, folder: Folder | DLVPM, data: Any = None, **keys: Any
 ) -> dict[str, pd.DataFrame]:
-    """All of an analysis's tables. Attributions need a user's own `encoders` again, by view."""
-    return analysis_tables(os.fspath(folder), analysis, _plain(keys), encoders)
+    """Give all of an analysis's tables.
+
+    With a `DLVPM`, `data` holds views, whose samples are tested unless it was fitted on them, and
+    `clinical` their table, which for a MuData is its `obs`. With a folder, attributions need a
+    user's own `encoders` again, by view.
+    """
+    if isinstance(folder, str | os.PathLike):
+        encoders = keys.pop("encoders", data)
+        return analysis_tables(os.fspath(folder), analysis, _plain(keys), encoders)
+    if data is None:
+        raise UserError(f"Give held-out samples too, as in analyze.{analysis}(model, views).")
+    run = folder._as_run(data, keys.pop("clinical", None))
+    return tables_of(run, analysis, _plain(keys))
 
 
 def compare(folder: Folder, workers: int | None = None, **keys: Any) -> pd.DataFrame:
@@ -51,8 +67,8 @@ def __getattr__(name: str) -> Callable[..., pd.DataFrame]:
     if name not in ANALYSES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
-    def function(folder: Folder, **keys: Any) -> pd.DataFrame:
-        return next(iter(tables(name, folder, **keys).values()))
+    def function(folder: Folder | DLVPM, data: Any = None, **keys: Any) -> pd.DataFrame:
+        return next(iter(tables(name, folder, data, **keys).values()))
 
     keywords = (f"{k}: {v.description}" for k, v in analysis_class(name).model_fields.items())
     function.__name__ = function.__qualname__ = name

@@ -52,12 +52,10 @@ class Attributions(Analysis):
             raise UserError("No sample is held out, so name the samples to explain as `samples`.")
 
     def tables(self, run: FinishedRun) -> Tables:
-        from dlvpm_dist.inference.bundle import Bundle
-
         order = ["view", "dlv", "feature", "attribution"]
         if not (dlvs := list(self.chosen_dlvs(run))):
             return {"attributions": pd.DataFrame(columns=["sample", *order])}
-        bundle, sample = Bundle.load(run.location("model"), run.encoders), run.cohort.sample
+        bundle, sample = run.bundle(), run.cohort.sample
         bundle.network.requires_grad_(False)
         patients = pd.Index(self.samples or patients_of(run.scores("test", most=self.max_patients)))
         tops, means = [], []

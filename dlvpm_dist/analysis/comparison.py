@@ -46,6 +46,10 @@ def comparison_table(
         _matching({m: Agreement.of(s, views, run.job.paths) for m, s in held_out.items()})
     )
     table = table.join(reconstruction.variance_explained(run, fitted))
+    if run.job.targets:  # Other jobs need no torch.
+        from dlvpm_dist.analysis.target_comparison import target_accuracies
+
+        table = table.join(target_accuracies(run, fitted))
     facts = pd.DataFrame(list(fits.values()), pd.Index(list(fits), name="method"))
     return table.reindex(facts.index).join(facts[sorted(facts)]).reset_index()
 
@@ -80,6 +84,8 @@ def comparison_columns(table: pd.DataFrame) -> dict[str, list[str]]:
         "Held-out correlation": intervals(table, "score", digits=3),
         "Variance explained": numbers(table["variance_explained"], 3),
         "From other views": numbers(table["variance_from_other_views"], 3),
+        "Predicting a view, mean r": numbers(table["view_prediction"], 3),
+        **{f"P{name[1:]}": numbers(own) for name, own in table.filter(regex="^predicts ").items()},
         "Fit, seconds": numbers(table["fit_seconds"], 1),
         "Notes": list(table["note"] + sampled),
     }
@@ -104,7 +110,7 @@ def comparison_section(table: pd.DataFrame) -> Section:
         f"In {unit}, DLVPM {v} {listing(titles[m], 9)}." for v, m in verdicts.items() if m.any()
     ]
     for column, what in zip(
-        reconstruction.COLUMNS, ("", " from the other views alone"), strict=True
+        reconstruction.COLUMNS, ("", " from the other views alone"), strict=False
     ):
         if column in table:
             best, ours = table[column].idxmax(), table[column].iloc[0]
@@ -128,7 +134,7 @@ def comparison_section(table: pd.DataFrame) -> Section:
         "correlation measure agreement between views, which is DLVPM's own aim; prefer bits, as a "
         "network can raise its correlation just by repeating a factor. Variance explained in "
         "held-out features is the aim of MOFA+ and the autoencoder. A probe or a survival analysis "
-        "compares all on outcomes that none has seen. Differences are paired by sample, and leave "
+        "compares all on outcomes; the job's targets have guided DLVPM alone. Differences are paired by sample, and leave "
         "out refitting. Times include each method's own tuning.",
         [*parts, Table(comparison_columns(table))],
         basis=f"Based on {table['patients'].iloc[0]:,.0f} held-out test samples.",

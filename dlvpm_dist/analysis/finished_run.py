@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,9 @@ from dlvpm_dist.data.stored_cohort import load_cohort
 from dlvpm_dist.errors import UserError, suggestion
 from dlvpm_dist.readers.ids.headings import PATIENT, find_column
 from dlvpm_dist.runs.folder import RunFolder
+
+if TYPE_CHECKING:
+    from dlvpm_dist.inference.bundle import Bundle
 
 LINEAR_START = "linear_start.safetensors"
 DLV_COUNT = "n_dlvs.json"
@@ -97,6 +100,11 @@ class FinishedRun:
     @property
     def dlv_names(self) -> list[str]:
         return list(self.score_table.filter(regex=r"^dlv\d+$"))
+
+    def bundle(self) -> Bundle:
+        from dlvpm_dist.inference.bundle import Bundle
+
+        return Bundle.load(self.location("model"), self.encoders)
 
     def has(self, name: str) -> bool:
         return bool(self.folder.files(name))

@@ -14,6 +14,7 @@ from dlvpm_dist.errors import UserError, some
 from dlvpm_dist.inference.outcome_model import OutcomeModel
 from dlvpm_dist.maths.glm import pooled
 from dlvpm_dist.report import charts
+from dlvpm_dist.report.chart import Chart
 from dlvpm_dist.report.parts import Figure, Part, Section, Table
 from dlvpm_dist.report.wording import interval, intervals, number, numbers
 
@@ -156,6 +157,12 @@ def _incidence(outcome: pd.DataFrame, horizon: float) -> tuple[float, int]:
     return 1 - survival, max(1, round((~is_early).sum() / survival)) if survival else len(ordered)
 
 
+def accuracy_chart(page: pd.DataFrame) -> Chart:
+    measure, chance = page[["measure", "chance"]].iloc[0]
+    rows = page[["value", "low", "high"]].to_numpy()
+    return charts.forest(page["source"], rows, measure[0].upper() + measure[1:], chance)
+
+
 def outcome_section(tables: Mapping[str, pd.DataFrame], is_external: bool) -> Section:
     findings = []
     parts: list[Part] = []
@@ -167,10 +174,9 @@ def outcome_section(tables: Mapping[str, pd.DataFrame], is_external: bool) -> Se
             f"{interval(*ours[['value', 'low', 'high']])}, where {number(ours['chance'])} is chance, "
             f"and a calibration slope of {number(ours['calibration_slope'])}.{beside} {ours['note']}"
         )
-        title, bins = ours["measure"][0].upper() + ours["measure"][1:], tables["calibration"]
-        rows, bins = page[["value", "low", "high"]].to_numpy(), bins[bins["target"] == name]
-        parts.append(Figure(f"{name}: accuracy", charts.forest(page["source"], rows, title, ours["chance"])))
-        parts.append(Figure(f"{name}: calibration", charts.calibration(bins, bins["what"].iloc[0])))
+        bins = tables["calibration"][tables["calibration"]["target"] == name]
+        parts.append(Figure(f"{name}: accuracy", accuracy_chart(page)))
+        parts.append(Figure(f"{name}: calibration", charts.calibration(bins)))
     table = tables["accuracy"]
     columns = {
         "Target": table["target"],

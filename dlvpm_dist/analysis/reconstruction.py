@@ -5,9 +5,10 @@ import pandas as pd
 
 from dlvpm_dist.analysis.finished_run import FinishedRun
 from dlvpm_dist.data.blocks import dense
+from dlvpm_dist.maths.metrics import correlations
 from dlvpm_dist.maths.regression import ConfoundRegression
 
-COLUMNS = ["variance_explained", "variance_from_other_views"]
+COLUMNS = ["variance_explained", "variance_from_other_views", "view_prediction"]
 _MOST_SAMPLES, _MOST_FEATURES = 2000, 2000
 
 
@@ -15,7 +16,8 @@ def variance_explained(run: FinishedRun, methods: list[str]) -> pd.DataFrame:
     """Give each method's share of the test samples' variance, as a mean over the views.
 
     Features are regressed, in training samples, on the mean scores of all views or of the other
-    views alone. The share is of the variance that the confounds leave.
+    views alone. The share is of the variance that the confounds leave. The last column is
+    the mean correlation of features with their prediction from the other views.
     """
     cohort, layout = run.cohort, run.cohort.layout
     stop = min(
@@ -33,16 +35,15 @@ def variance_explained(run: FinishedRun, methods: list[str]) -> pd.DataFrame:
         if not (rows & ~is_training).any():
             continue
         problem = features[rows], is_training[rows]
-        whole = _error(confounds[rows], *problem)
+        whole = _residuals(confounds[rows], *problem)
         for method, own in scores.items():
             means = (np.nanmean(each[:, rows], 0) for each in (own, np.delete(own, view, 0)))
-            errors = (_error(np.hstack([confounds[rows], mean]), *problem) for mean in means)
-            shares[method].append([1 - error / whole for error in errors])
+            left = [_residuals(np.hstack([confounds[rows], mean]), *problem) for mean in means]
+            explained = (1 - np.square(each).sum() / np.square(whole).sum() for each in left)
+            shares[method].append([*explained, correlations(whole - left[1], whole).mean()])
     return pd.DataFrame([np.mean(own, 0) for own in shares.values()], methods, COLUMNS)
 
 
-def _error(design: np.ndarray, features: np.ndarray, is_training: np.ndarray) -> float:
+def _residuals(design: np.ndarray, features: np.ndarray, is_training: np.ndarray) -> np.ndarray:
     slopes = ConfoundRegression(design[is_training]).coefficients(features[is_training])
-    return float(
-        np.square(features[~is_training] - slopes[0] - design[~is_training] @ slopes[1:]).sum()
-    )
+    return np.asarray(features[~is_training] - slopes[0] - design[~is_training] @ slopes[1:])

@@ -31,6 +31,7 @@ from dlvpm_dist.config.comparators import OURS, method_title
 from dlvpm_dist.config.section import Names
 from dlvpm_dist.errors import UserError, import_extra, some
 from dlvpm_dist.report import charts
+from dlvpm_dist.report.chart import Chart
 from dlvpm_dist.report.parts import MOST_DLVS_SHOWN, Figure, Part, Section, Table
 from dlvpm_dist.report.wording import dlv_title, intervals, p_value, p_values
 
@@ -160,24 +161,30 @@ class Survival(Inference):
         )
 
 
+def ratio_chart(ratios: pd.DataFrame) -> Chart:
+    bounds = ratios[["hazard_ratio", "low", "high"]].to_numpy()[:30]
+    return charts.forest(_titles(ratios)[:30], bounds, "Hazard ratio", 1, log=True)
+
+
+def _titles(ratios: pd.DataFrame) -> pd.Series:
+    return ratios["term"].where(ratios["fdr"].isna(), ratios["term"].map(dlv_title))
+
+
 def _cox_model(ratios: pd.DataFrame) -> tuple[str, list[Part]]:
     if ratios.empty:
         return "No DLV holds up, so none is given a hazard ratio.", []
-    terms = ratios["term"].where(ratios["fdr"].isna(), ratios["term"].map(dlv_title))
-    bounds = ratios[["hazard_ratio", "low", "high"]].to_numpy()[:30]
     columns = {
-        "Term": terms,
+        "Term": _titles(ratios),
         "Hazard ratio": intervals(ratios, "hazard_ratio"),
         "p": p_values(ratios["p"]),
         "FDR": p_values(ratios["fdr"]),
         "Proportional hazards p": p_values(ratios["proportional_p"]),
     }
-    plot = charts.forest(terms[:30], bounds, "Hazard ratio", 1, log=True)
     beyond = " beyond the covariates" if ratios["fdr"].isna().any() else ""
     finding = f"Tested together{beyond}, the DLVs give p = {p_value(ratios['joint_p'].iloc[0])}."
     if ratios["events"].iloc[0] < _EVENTS_PER_TERM * len(ratios):
         finding += f" The events are few for {len(ratios)} terms, so read single ratios with care."
-    return finding, [Figure("Hazard ratios", plot), Table(columns, "The Cox model", True)]
+    return finding, [Figure("Hazard ratios", ratio_chart(ratios)), Table(columns, "The Cox model", True)]
 
 
 def hazard_ratios(

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,14 @@ from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from dlvpm_dist import formats, storage
+from dlvpm_dist.analysis.dlv_count import count_dlvs
+from dlvpm_dist.analysis.factors import loading_table, variance_table
+from dlvpm_dist.analysis.outcomes import validation_tables
+from dlvpm_dist.config.model import Auto
+from dlvpm_dist.estimator.annotation import write_view, write_whole
+from dlvpm_dist.estimator.factors import factor_frame, feature_moments
+from dlvpm_dist.estimator.held_out import RunInMemory
+from dlvpm_dist.inference.outcome_predictor import OutcomePredictor
 from dlvpm_dist.compute import Compute
 from dlvpm_dist.config.cohort import Split
 from dlvpm_dist.config.loading import validated
@@ -24,10 +32,10 @@ from dlvpm_dist.data.matrix import Matrix, RawCohort
 from dlvpm_dist.data.score_table import dlv_names
 from dlvpm_dist.data.splits import divide
 from dlvpm_dist.errors import UserError
-from dlvpm_dist.estimator import inputs, parameters
+from dlvpm_dist.estimator import inputs, parameters, targets
 from dlvpm_dist.inference.bundle import Bundle
-from dlvpm_dist.inference.prediction import predicted_view, with_predictor
-from dlvpm_dist.inference.scoring import ScoredView, agreement_of, score_view
+from dlvpm_dist.inference.prediction import predicted_view, training_cohort, with_predictor
+from dlvpm_dist.inference.scoring import ScoredView, agreement_of, evidence_of, score_view
 from dlvpm_dist.maths.agreement import Agreement
 from dlvpm_dist.pipeline.prepare import prepare_partition
 from dlvpm_dist.readers import read_cohort
@@ -49,12 +57,14 @@ class DLVPM(BaseEstimator):
     and `only_features` a dict.
     An encoder may be an `nn.Module`, which is copied, and `edges` may be a path matrix.
 
-    After `fit`: `views_`, `feature_names_` (by view), `history_` and `account_`.
+    After `fit`: `views_`, `feature_names_` (by view), `history_` and `account_`. With
+    `n_dlvs="auto"`, `n_dlvs_found_` is the number that added something, which may be 0.
     """
 
-    n_dlvs: int = 5
+    n_dlvs: int | Literal["auto"] = 5
     edges: Sequence[Sequence[Any]] | np.ndarray | pd.DataFrame | None = None
     _: KW_ONLY
+    targets: Mapping[str, Mapping[str, Any]] | None = None
     encoder: Encoder | Mapping[str, Encoder] | None = None
     encoder_options: Mapping[str, Any] | None = None
     objective: str | None = None
@@ -85,32 +95,38 @@ class DLVPM(BaseEstimator):
     seed: int = 0
     verbose: bool = False
 
-    def fit(self, views: Any, y: None = None, *, confounds: Any = None) -> Self:
-        """Fit on all the samples given. Each column of the table `confounds` is one."""
-        if y is not None:
-            raise UserError("DLVPM takes no target. Give confounds by name, as confounds=table.")
+    def fit(self, views: Any, y: Any = None, *, confounds: Any = None) -> Self:
+        """Fit on all the samples given. Each column of the table `confounds` is one.
+
+        `y` holds outcomes to guide the DLVs and to predict. Each of its columns is one, and `time`
+        with `event` is the censored time `survival`, unless the parameter `targets` says otherwise.
+        """
         with heartbeat("Fitting the model", self.verbose):
-            self._fit(views, confounds)
+            self._fit(views, y, confounds)
         return self
 
-    def _fit(self, views: Any, confounds: Any) -> None:
-        workers = parameters.checked_workers(self.workers)
-        named = inputs.named_views(views)
+    def _fit(self, views: Any, y: Any, confounds: Any) -> None:
+        workers, named = parameters.checked_workers(self.workers), inputs.named_views(views)
         table = inputs.confound_table(confounds, views, named)
-        raw = read_cohort(named, table)
+        outcomes = targets.outcome_table(y, views, named, self.targets)
+        raw = read_cohort(named, targets.joined(table, outcomes))
+        given = self.get_params(deep=False) | {"targets": targets.target_keys(outcomes, self.targets)}
         terms = inputs.confound_terms(table, raw.clinical)
-        settings, modules = parameters.settings_of(self.get_params(deep=False), list(named), terms)
+        settings, modules = parameters.settings_of(given, list(named), terms)
         partition = divide(raw, settings.cohort, Split(test=0), settings.seed)
         cohort = prepare_partition(raw, partition, settings)
         columns = {view: list(matrix.features) for view, matrix in raw.views.items()}
-        plan = plan_fit(settings, cohort, parameters.placed(modules, settings, cohort, columns))
+        modules = parameters.placed(modules, settings, cohort, columns)
         with (
             Compute(workers, settings.train.device) as compute,
             epoch_progress(self.verbose) as show,
         ):
-            result = compute.fit(plan, show)
-        bundle = Bundle.of(plan, result.weights, cohort, settings.without_files())
-        self.bundle_ = replace(bundle, columns=columns)
+            self.n_dlvs_found_ = None
+            if isinstance(settings.model.n_dlvs, Auto):
+                counts = count_dlvs(settings, cohort, compute.fit, modules)
+                settings, self.n_dlvs_found_ = settings.with_n_dlvs(counts["n_dlvs"]), counts["found"]
+            result = compute.fit(plan := plan_fit(settings, cohort, modules), show)
+        self.bundle_ = replace(Bundle.of(plan, result, cohort, settings), columns=columns)
         self.history_, self.account_ = result.history, cohort.account
         self._training: Cohort | str | None = cohort
 
@@ -140,25 +156,70 @@ class DLVPM(BaseEstimator):
             scores[view] = rows.shaped_like_given(frame)
         return list(scores.values()) if isinstance(views, list | tuple) else scores
 
-    def fit_transform(self, views: Any, y: None = None, *, confounds: Any = None) -> Any:
+    def fit_transform(self, views: Any, y: Any = None, *, confounds: Any = None) -> Any:
         self.fit(views, y, confounds=confounds)
         return self.transform(views, confounds=confounds, check_scale=False)
 
-    def predict(self, views: Any, target: str, **options: Any) -> pd.DataFrame:
-        """Predict the view `target`, in its own units, for each sample that has any other view.
+    def factors(self, views: Any, *, confounds: Any = None, **options: Any) -> pd.DataFrame:
+        """Give one row for each sample, in which its views count by how reliable they are.
 
-        `prediction_accuracy` says which features to trust. Options as in `transform`.
+        Options as in `transform`, here and below.
         """
+        return factor_frame(self._bundle, self._read(views, confounds, options)[0])
+
+    def loadings(self, views: Any, *, confounds: Any = None, **options: Any) -> pd.DataFrame:
+        """Give each feature's correlation with its view's DLVs, in these samples."""
+        moments = feature_moments(self._read(views, confounds, options)[0])
+        return loading_table(moments, self.feature_names_)
+
+    def variance_explained(self, views: Any, *, confounds: Any = None, **options: Any) -> pd.DataFrame:
+        """Give the share `r2` of each view's variance that each DLV explains. Give held-out samples."""
+        return variance_table(feature_moments(self._read(views, confounds, options)[0]))
+
+    def annotate(self, data: Any, view: str | None = None, *, key: str = "dlvpm", confounds: Any = None, **options: Any) -> None:
+        """Write the results into a MuData and its modalities, or into the AnnData of one `view`.
+
+        They are `obsm["X_dlvpm"]`, `varm["dlvpm_loadings"]`, the variance explained in
+        `uns["dlvpm"]`, and any `obsm["dlvpm_predictions"]`.
+        """
+        if not (hasattr(data, "mod") or (hasattr(data, "obsm") and view)):
+            raise UserError("Give a MuData, or an AnnData and the name of its view.")
+        parts = {v: data.mod[v] for v in self.views_ if v in data.mod} if hasattr(data, "mod") else {view: data}
+        confounds = inputs.confound_table(confounds, data, parts)
+        scored = self._read(parts, confounds, options)[0]
+        loadings = loading_table(moments := feature_moments(scored), self.feature_names_)
+        predictions = self._outcomes(scored) if self._bundle.outcomes else None
+        write_whole(data, key, factor_frame(self._bundle, scored), variance_table(moments), predictions)
+        for name, part in parts.items():
+            write_view(part, key, scored[name].scores, loadings[loadings["view"] == name])
+
+    def predict(self, views: Any, target: str | None = None, *, confounds: Any = None, **options: Any) -> pd.DataFrame:
+        """Predict the outcomes of `fit`, or one `target`, from any of the views.
+
+        A label comes with its classes' probabilities, and a censored time as a log relative hazard.
+        If `target` is a view it comes in its own units, and `prediction_accuracy` says which of
+        its features to trust.
+        """
+        outcomes = self._bundle.outcomes
+        if target is None or (outcomes and target in outcomes.models):
+            return self._outcomes(self._read(views, confounds, options)[0], target)
         self.bundle_ = with_predictor(self._bundle, [target], self._training)
-        named = {
-            view: given for view, given in self._inputs(views, None)[0].items() if view != target
-        }
+        named = {v: given for v, given in self._inputs(views, None)[0].items() if v != target}
         if not named:
             raise UserError(f"To predict {target}, give another view.")
-        scored = self._scored(
-            read_cohort(named, known_features=self.feature_names_), named, options
-        )
-        return pd.concat(predicted_view(self.bundle_, target, scored))
+        return pd.concat(predicted_view(self.bundle_, target, self._read(named, None, options)[0]))
+
+    def validate(self, views: Any, y: Any = None, *, confounds: Any = None, **options: Any) -> dict[str, pd.DataFrame]:
+        """Judge the predicted outcomes of held-out samples: their `accuracy` and `calibration`."""
+        models = self._predictor.models
+        outcomes = targets.outcome_table(y, views, inputs.named_views(views, self.views_), models)
+        scored, clinical = self._read(views, confounds, options, outcomes)
+        tables, notes = validation_tables(models, evidence_of(models, scored), clinical)
+        if not tables:
+            raise UserError(" ".join(notes))
+        for note in notes:
+            warnings.warn(note, stacklevel=2)
+        return tables
 
     def prediction_accuracy(self, target: str) -> pd.DataFrame:
         """Each feature's held-out correlation with its prediction: `r` from all the other views,
@@ -167,11 +228,11 @@ class DLVPM(BaseEstimator):
         assert self.bundle_.predictor
         return self.bundle_.predictor.target(target).accuracy
 
-    def score(self, views: Any, y: None = None, *, confounds: Any = None, **options: Any) -> float:
+    def score(self, views: Any, y: Any = None, *, confounds: Any = None, **options: Any) -> float:
         """The redundancy-free mean correlation over edges and DLVs. Options as in `transform`."""
         return self._agreement(views, confounds, options).score
 
-    def bits(self, views: Any, y: None = None, *, confounds: Any = None, **options: Any) -> float:
+    def bits(self, views: Any, y: Any = None, *, confounds: Any = None, **options: Any) -> float:
         """What one view's DLVs say about which sample of a linked view is its match.
 
         Compare models by this: a bent copy of a factor raises `score`, but earns no bits. As a
@@ -213,6 +274,14 @@ class DLVPM(BaseEstimator):
         check_is_fitted(self)
         return self.bundle_
 
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:  # noqa: N803 (scikit-learn's name)
+        text = super().__repr__(N_CHAR_MAX)
+        return f"{text}\n{self.bundle_.describe()}" if hasattr(self, "bundle_") else text
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        """Show a notebook that text, in place of scikit-learn's table of parameters."""
+        return {"text/plain": repr(self)}
+
     def __getstate__(self) -> dict[str, Any]:
         """Leave the training samples out of a pickle."""
         state = super().__getstate__()
@@ -238,24 +307,45 @@ class DLVPM(BaseEstimator):
             warnings.warn(f"View '{view}': {caution}", stacklevel=3)
         return scored
 
-    def _scored(
-        self, raw: RawCohort, named: Mapping[str, Any], options: Any
-    ) -> dict[str, ScoredView]:
+    def _read(
+        self, views: Any, confounds: Any, options: Any, further: pd.DataFrame | None = None
+    ) -> tuple[dict[str, ScoredView], pd.DataFrame | None]:
+        """Score the views, and give the confounds with any `further` columns, under the same IDs."""
+        named, table = self._inputs(views, confounds)
+        raw = read_cohort(named, targets.joined(table, further), known_features=self.feature_names_)
         return {
             view: self._score(
                 view,
                 inputs.with_trained_columns(self.bundle_, view, named[view], matrix),
-                raw.clinical,
+                None if table is None else raw.clinical,
                 _scoring(**options),
             )
             for view, matrix in raw.views.items()
-        }
+        }, raw.clinical
+
+    @property
+    def _predictor(self) -> OutcomePredictor:
+        if not (outcomes := self._bundle.outcomes):
+            raise UserError("The model was fitted with no outcome. Name a view as the target.")
+        return outcomes
+
+    def _outcomes(self, scored: Mapping[str, ScoredView], target: str | None = None) -> pd.DataFrame:
+        evidence = evidence_of([target] if target else self._predictor.models, scored)
+        return targets.with_whole_numbers(self._predictor.predictions(evidence))
+
+    def _as_run(self, views: Any, clinical: pd.DataFrame | None) -> RunInMemory:
+        """Give what analyses read. The confounds are taken from `clinical`, if it has them."""
+        named, needed = inputs.named_views(views, self.views_), self._bundle.confounds.columns
+        clinical = views.obs if clinical is None and hasattr(views, "obs") else clinical
+        clinical = inputs.confound_table(clinical, views, named, name="clinical")
+        confounds = clinical if clinical is not None and needed and set(needed) <= set(clinical) else None
+        scored, clinical = self._read(named, confounds, {}, clinical if clinical is not None and clinical.size else None)
+        return RunInMemory.of(self.bundle_, training_cohort(self._training), scored, clinical)
 
     def _agreement(self, views: Any, confounds: Any, options: Any) -> Agreement:
-        named, table = self._inputs(views, confounds)
-        raw = read_cohort(named, table, known_features=self.feature_names_)
-        frames = {view: one.scores for view, one in self._scored(raw, named, options).items()}
-        agreement = agreement_of(self.bundle_, frames, None if table is None else raw.clinical)
+        scored, clinical = self._read(views, confounds, options)
+        frames = {view: one.scores for view, one in scored.items()}
+        agreement = agreement_of(self.bundle_, frames, clinical)
         if not agreement.edges:
             needed = self.bundle_.architecture.n_dlvs + 2
             raise UserError(f"A score needs linked views with {needed} or more shared samples.")

@@ -32,17 +32,17 @@ def named_views(views: Any, trained: Sequence[str] | None = None) -> dict[str, A
 
 
 def confound_table(
-    confounds: Any, views: Any, named: Mapping[str, Any], trained: Sequence[str] | None = None
+    confounds: Any, views: Any, named: Mapping[str, Any], trained: Sequence[str] | None = None, name: str = "confounds"
 ) -> pd.DataFrame | None:
     """A table indexed as the views are. A MuData's confounds may be names from its `obs`."""
     if confounds is None:
         return None
     listed = [confounds] if isinstance(confounds, str) else confounds
     obs = getattr(views, "obs", None)
-    if obs is not None and isinstance(listed, list) and all(name in obs for name in listed):
+    if obs is not None and isinstance(listed, list) and all(column in obs for column in listed):
         return obs[listed]
     if isinstance(confounds, str) or np.ndim(confounds) > 2:
-        raise UserError("confounds is a table or an array, with a row for each sample.")
+        raise UserError(f"{name} is a table or an array, with a row for each sample.")
     table = pd.DataFrame(confounds).rename(columns=str)
     if trained and table.shape[1] == len(trained) and [*table] == _positions(len(trained)):
         table = table.set_axis(trained, axis=1)
@@ -54,7 +54,7 @@ def confound_table(
         index is None or not index.equals(with_ids[0]) for index in with_ids
     ):
         raise UserError(
-            "Without IDs, confounds are matched by position, so they and every view need the same "
+            f"Without IDs, {name} must go by position, so it and every view need the same "
             "rows in the same order. Otherwise give them all as DataFrames, indexed by sample."
         )
     return table.set_axis(with_ids[0] if with_ids else pd.RangeIndex(len(table)))
@@ -65,7 +65,7 @@ def confound_terms(given: pd.DataFrame | None, read: pd.DataFrame | None) -> lis
     if given is None or read is None:
         return []
     categories = labels(given.select_dtypes("category").columns)
-    return [{"column": c, "type": "categorical" if c in categories else "auto"} for c in read]
+    return [{"column": c, "type": "categorical" if c in categories else "auto"} for c in read if c in labels(given.columns)]
 
 
 def with_trained_columns(bundle: Bundle, view: str, given: Any, matrix: Matrix) -> Matrix:

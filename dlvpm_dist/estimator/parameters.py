@@ -40,6 +40,7 @@ def settings_of(
         "views": views,
         "edges": _edges(given.get("edges"), names),
         "confounds": confounds,
+        "targets": given.get("targets", {}),
         "model": {key: given[key] for key in Model.model_fields if key in given},
         "train": {key: given[key] for key in Train.model_fields if key in given},
         "preset": given.get("preset"),

@@ -83,6 +83,17 @@ class Bundle:
     def architecture(self) -> Architecture:
         return self.network.architecture
 
+    def describe(self) -> str:
+        edges = (f"{edge.a} - {edge.b}" for edge in self.architecture.edges)
+        parts = {"edges": some(edges, 10), "confounds": some(self.confounds.columns, 10)}
+        parts["targets"] = some(self.outcomes.models if self.outcomes else (), 10)
+        views = {
+            view: f"{self.n_training(view):,.0f} samples x {width:,} features"
+            for view, width in self.architecture.widths.items()
+        }
+        lines = (f"  {name}: {text}" for name, text in (*views.items(), *parts.items()) if text)
+        return "\n".join([f"Fitted, with {self.architecture.n_dlvs} DLV(s)", *lines])
+
     def view_number(self, view: str) -> int:
         views = self.architecture.views
         if view not in views:

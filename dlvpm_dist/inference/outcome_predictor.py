@@ -93,7 +93,7 @@ class OutcomePredictor:
         tables = [
             model.table(name, model.pooled(evidence[name]))
             for name, model in self.models.items()
-            if evidence[name]
+            if evidence.get(name)
         ]
         if not tables:
             raise UserError("None of these views had enough training samples to predict a target.")

@@ -25,10 +25,7 @@ def with_predictor(bundle: Bundle, targets: list[str], training: Cohort | str | 
     known = list(bundle.predictor.targets) if bundle.predictor else []
     if set(targets) <= set(known):
         return bundle
-    if isinstance(training, str):
-        is_run = formats.has_manifest(training, "run")
-        training = load_cohort(RunFolder(training).location("cohort")) if is_run else None
-    if training is None:
+    if (training := training_cohort(training)) is None:
         raise UserError(
             f"This model was saved without a predictor of {some(targets)}. Give the folder of its "
             f"run, or save it after fitting with `model.save(folder, predicts={targets})`."
@@ -36,6 +33,13 @@ def with_predictor(bundle: Bundle, targets: list[str], training: Cohort | str | 
     fitted = Predictor.fit(training, [view for view in targets if view not in known])
     earlier = bundle.predictor.targets if bundle.predictor else {}
     return replace(bundle, predictor=replace(fitted, targets=earlier | fitted.targets))
+
+
+def training_cohort(training: Cohort | str | None) -> Cohort | None:
+    if not isinstance(training, str):
+        return training
+    is_run = formats.has_manifest(training, "run")
+    return load_cohort(RunFolder(training).location("cohort")) if is_run else None
 
 
 def predicted_view(

@@ -50,7 +50,6 @@ class ScoredView:
     """On each of the model's targets."""
     features: Callable[[], Iterable[ViewValues]] = list
     """Reads the preprocessed values again, piece by piece."""
-    confounds: np.ndarray | None = None
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -159,7 +158,7 @@ class _Scorer:
             name: pd.DataFrame(own.transferred(values) if transferred else values, index)
             for (name, own), values in zip(maps.items(), linear, strict=True)
         }
-        further = components, evidence, partial(new.map, partial(normalized, normalize)), confounds
+        further = components, evidence, partial(new.map, partial(normalized, normalize))
         return ScoredView(frame, coverage, transferred, self.notes, self.cautions, *further)
 
     def _scores(

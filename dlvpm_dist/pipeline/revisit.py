@@ -33,7 +33,11 @@ Given = Mapping[str, Any]
 def analysis_tables(path: str, name: str, keys: Given, encoders: Given | None = None) -> Tables:
     """Run an analysis, and write nothing."""
     run, job = _open(RunFolder(path), encoders)
-    analysis = _over(job and job.analyses.get(name), analysis_class(name), keys, name)
+    return tables_of(run, name, keys, job and job.analyses.get(name))
+
+
+def tables_of(run: FinishedRun, name: str, keys: Given, of_job: Section | None = None) -> Tables:
+    analysis = _over(of_job, analysis_class(name), keys, name)
     with naming(f"analyses.{name}"):
         check_analysis(run, analysis)
         return analysis.tables(run)

@@ -71,13 +71,16 @@ def _from_anndata(origin: str, data: Any) -> Draft:
     data = data.to_memory() if data.isbacked else data
     if data.X is None:
         raise UserError(f"{origin} has no X. Put the layer that you want there.")
-    rows, columns = labels(data.obs_names), labels(data.var_names)
-    refuse_repeated_cells(origin, rows)
-    if (index := headings.find_column(labels(data.var.columns), headings.SYMBOL)) is not None:
-        columns = list(
-            map(headings.gene_name, columns, labels(data.var.iloc[:, index]), strict=False)
-        )
-    return Draft.held(origin, rows, columns, data.X)
+    refuse_repeated_cells(origin, rows := labels(data.obs_names))
+    return Draft.held(origin, rows, feature_labels(data), data.X)
+
+
+def feature_labels(data: Any) -> list[str]:
+    """Name an AnnData's features, with their symbols if it has a column of them."""
+    names = labels(data.var_names)
+    if (index := headings.find_column(labels(data.var.columns), headings.SYMBOL)) is None:
+        return names
+    return list(map(headings.gene_name, names, labels(data.var.iloc[:, index]), strict=False))
 
 
 def _from_array(origin: str, array: Any) -> Draft:

@@ -115,9 +115,9 @@ def scatter(xs: pd.Series, ys: pd.Series, x_title: str, y_title: str, groups: pd
     return chart
 
 
-def calibration(bins: pd.DataFrame, what: str) -> Chart:
+def calibration(bins: pd.DataFrame) -> Chart:
     """Set the `observed`, from `low` to `high`, against the `predicted`."""
-    axis = Axis.covering(bins[["predicted", "low", "high"]].to_numpy().ravel(), f"Predicted {what}")
+    axis = Axis.covering(bins[["predicted", "low", "high"]].to_numpy().ravel(), f"Predicted {bins['what'].iloc[0]}")
     chart = Chart(axis, replace(axis, title="Observed"), 230, 230)
     chart.add("line", *[[axis.low, axis.high]] * 2, MUTED, 1, dashed=True)
     for row in bins.itertuples():

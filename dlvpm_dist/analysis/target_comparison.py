@@ -1,0 +1,35 @@
+"""How well each method's scores predict the job's targets, in the test samples."""
+
+import numpy as np
+import pandas as pd
+
+from dlvpm_dist.analysis.finished_run import FinishedRun
+from dlvpm_dist.analysis.outcomes import judged, known_outcome
+from dlvpm_dist.analysis.scores import consensus_scores
+from dlvpm_dist.errors import UserError
+from dlvpm_dist.inference.outcome_predictor import OutcomePredictor, fit_evidence
+
+_MOST_SAMPLES = 10_000
+
+
+def target_accuracies(run: FinishedRun, methods: list[str]) -> pd.DataFrame:
+    """Give a column `predicts TARGET (MEASURE)` for each: one ridge model, on each method's mean scores."""
+    table = pd.DataFrame(index=methods)
+    for name, model in OutcomePredictor.load(run.location("model")).models.items():
+        for method in methods:
+            train, test = (
+                consensus_scores(run.scores(split, most=_MOST_SAMPLES, method=method))
+                for split in ("train", "test")
+            )
+            try:
+                fitted, outcome = (known_outcome(name, model, run.clinical, t.index)[0] for t in (train, test))
+            except UserError:  # Too few test samples have it, as the outcomes stage has said.
+                continue
+            x, new = (
+                ((scores.loc[own.values.index] - train.mean()) / train.var().sum() ** 0.5).to_numpy()
+                for scores, own in ((train, fitted), (test, outcome))
+            )
+            weights, _ = fit_evidence(x, model.likelihood(fitted), np.zeros(len(x), bool))
+            row = judged(model, outcome, {method: weights[0] + new @ weights[1:] - model.base}).iloc[0]
+            table.loc[method, f"predicts {name} ({row['measure']})"] = row["value"]
+    return table
