@@ -47,22 +47,28 @@ def variance_explained(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     return on_axes(variance_chart(table.pivot_table("r2", "view", "dlv", sort=False)), ax)
 
 
-def loadings(table: pd.DataFrame, view: str, dlv: int = 1, top: int = 12, ax: Axes | None = None) -> Axes:
+def loadings(
+    table: pd.DataFrame, view: str, dlv: int = 1, top: int = 12, ax: Axes | None = None
+) -> Axes:
     """Draw a view's features that go most with a DLV."""
     rows = _where(table, "view", view).set_index("feature")
     strongest = _dlv(rows, dlv).sort_values(key=abs).tail(top).sort_values(ascending=False)
     return on_axes(charts.bars(strongest.index, strongest, f"Loading on DLV {dlv}"), ax)
 
 
-def factors(table: pd.DataFrame, color: Any = None, x: int = 1, y: int = 2, ax: Axes | None = None) -> Axes:
+def factors(
+    table: pd.DataFrame, color: Any = None, x: int = 1, y: int = 2, ax: Axes | None = None
+) -> Axes:
     """Draw the samples on two DLVs. `color` is a Series of labels or numbers, indexed by sample."""
     table = _factors(table)
     groups = groups_of(_labels(color, table))
-    return on_axes(charts.scatter(_dlv(table, x), _dlv(table, y), f"DLV {x}", f"DLV {y}", groups), ax)
+    return on_axes(
+        charts.scatter(_dlv(table, x), _dlv(table, y), f"DLV {x}", f"DLV {y}", groups), ax
+    )
 
 
 def sample_map(table: pd.DataFrame, color: Any = None, ax: Axes | None = None) -> Axes:
-    """Draw up to 1,000 samples by t-SNE of their factors. By default, stable clusters are coloured."""
+    """Draw up to 1,000 samples by t-SNE of their factors, by default in stable clusters."""
     places = _mapped(_factors(table))
     clusters = places["cluster"].mask(places["cluster"] == 0).astype("Int64")
     return on_axes(map_chart(places, clusters if color is None else _labels(color, places)), ax)
@@ -76,7 +82,9 @@ def heat_map(table: pd.DataFrame, color: Any = None, ax: Axes | None = None) -> 
     return on_axes(heat_map_chart(table, labels), ax)
 
 
-def kaplan_meier(tables: Mapping[str, pd.DataFrame], dlv: int | None = None, ax: Axes | None = None) -> Axes:
+def kaplan_meier(
+    tables: Mapping[str, pd.DataFrame], dlv: int | None = None, ax: Axes | None = None
+) -> Axes:
     """Draw the curves of `analyze.tables("survival", ...)`, by predicted risk or by one DLV."""
     table = tables["kaplan_meier"]
     steps = _where(table, "score", f"dlv{dlv}" if dlv else table["score"].iloc[0])
@@ -102,18 +110,26 @@ def calibration(tables: Mapping[str, pd.DataFrame], target: str, ax: Axes | None
 
 def _where(table: pd.DataFrame, column: str, value: str) -> pd.DataFrame:
     if (rows := table[table[column] == value]).empty:
-        raise UserError(f"There is no {column} '{value}'. The table has {some(table[column].unique())}.")
+        raise UserError(
+            f"There is no {column} '{value}'. The table has {some(table[column].unique())}."
+        )
     return rows
 
 
 def _dlv(table: pd.DataFrame, number: int) -> pd.Series:
     if f"dlv{number}" not in table:
-        raise UserError(f"There is no DLV {number}. Give a number from 1 to {_factors(table).shape[1]}.")
+        raise UserError(
+            f"There is no DLV {number}. Give a number from 1 to {_factors(table).shape[1]}."
+        )
     return table[f"dlv{number}"]
 
 
 def _factors(table: pd.DataFrame) -> pd.DataFrame:
-    return (table.set_index("sample") if "sample" in table else table).filter(regex=r"^dlv\d+$").dropna()
+    return (
+        (table.set_index("sample") if "sample" in table else table)
+        .filter(regex=r"^dlv\d+$")
+        .dropna()
+    )
 
 
 def _labels(color: Any, table: pd.DataFrame) -> pd.Series:

@@ -98,7 +98,9 @@ class Inference(Analysis):
         has_test = len(run.cohort.layout.test) >= _FEWEST_HELD_OUT
         # So are DLVs that other folds' outcomes have guided.
         is_guided = any(target.weight for target in run.job.targets.values())
-        return not _is_cross_validated(run) or (has_test and (is_guided or self.takes_all_dlvs(run)))
+        return not _is_cross_validated(run) or (
+            has_test and (is_guided or self.takes_all_dlvs(run))
+        )
 
     def basis(self, run: FinishedRun) -> str:
         count, confounds = len(patients_of(self.held_out(run))), run.confounds(self.confounds)

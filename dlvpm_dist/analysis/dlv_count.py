@@ -58,7 +58,9 @@ def _holding(scores: np.ndarray, plan: Plan) -> int:
     held_out = scores[:, layout.n_inner : layout.n_training]
     held_out = without_leftovers(held_out, plan.validation_batches)
     has = dict(zip(views, ~np.isnan(held_out[..., 0]), strict=True))
-    edges = [e for e in plan.architecture.edges if (has[e.a] & has[e.b]).sum() >= scores.shape[2] + 2]
+    edges = [
+        e for e in plan.architecture.edges if (has[e.a] & has[e.b]).sum() >= scores.shape[2] + 2
+    ]
     if not edges:
         raise UserError("Too few validation samples have linked views for `n_dlvs: auto`.")
     return int(judge_dlvs(scores[:, : layout.n_inner], held_out, views, edges)["holds_up"].sum())

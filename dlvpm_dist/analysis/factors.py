@@ -30,14 +30,19 @@ def factor_table(run: FinishedRun) -> pd.DataFrame:
 
 def feature_tables(run: FinishedRun) -> dict[str, pd.DataFrame]:
     """Give `loadings` in the training samples, and `variance_explained` in the test samples."""
-    layout, features = run.cohort.layout, {v: p.features for v, p in run.cohort.preprocessors.items()}
+    layout, features = (
+        run.cohort.layout,
+        {v: p.features for v, p in run.cohort.preprocessors.items()},
+    )
     tables = {"loadings": loading_table(_moments(run, layout.training), features)}
     if held_out := _moments(run, layout.test):
         tables["variance_explained"] = variance_table(held_out)
     return tables
 
 
-def loading_table(moments: Mapping[str, FeatureMoments], features: Mapping[str, Sequence[str]]) -> pd.DataFrame:
+def loading_table(
+    moments: Mapping[str, FeatureMoments], features: Mapping[str, Sequence[str]]
+) -> pd.DataFrame:
     loadings = {
         view: pd.DataFrame(own.loadings, features[view], dlv_names(own.n_dlvs), np.float32)
         for view, own in moments.items()
@@ -84,7 +89,9 @@ def dlv_cards(tables: Mapping[str, pd.DataFrame]) -> Section:
     return Section(
         "What each DLV is",
         f"The DLVs that hold up explain {listing(totals, 9)}. Of those {len(holding)}, {matter} "
-        f"explain{'s' * (matter == 1)} {_SHARE_TO_MATTER:.0%} or more of some view." if len(holding) else "",
+        f"explain{'s' * (matter == 1)} {_SHARE_TO_MATTER:.0%} or more of some view."
+        if len(holding)
+        else "",
         "Shares are of the variance of a view's preprocessed features in the test samples. Beside "
         "each feature is its loading: its correlation with that view's DLV in training samples.",
         parts,

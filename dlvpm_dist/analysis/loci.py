@@ -96,11 +96,7 @@ class Loci(Inference):
             found.append(f"{counted(n_found, 'feature')} of {title}")
             shown = page[page["dlv"].isin(dlvs)]
             top = shown.groupby("dlv", sort=False).head(max(3, 15 // len(dlvs)))
-            labels = (
-                top["feature"]
-                + " · "
-                + top["dlv"].str.removeprefix("dlv")
-            )
+            labels = top["feature"] + " · " + top["dlv"].str.removeprefix("dlv")
             plot = charts.bars(labels, top["statistic"], "Statistic", top["found"])
             figures.append(Figure(f"{title}: the strongest features · DLV", plot))
             best = shown.groupby("dlv", sort=False).head(30 // len(dlvs))

@@ -29,7 +29,7 @@ def validation_tables(
     evidence: Mapping[str, Mapping[str, pd.DataFrame]],
     clinical: pd.DataFrame | None,
 ) -> tuple[dict[str, pd.DataFrame], list[str]]:
-    """Give `accuracy` and `calibration` for the targets that can be judged, and why others cannot."""
+    """Give `accuracy` and `calibration` where a target can be judged, and say why others cannot."""
     accuracy, calibration, notes = {}, {}, []
     for name, model in models.items():
         try:
@@ -44,7 +44,9 @@ def validation_tables(
             notes.append(f"{name} is not validated. {error}")
     pages = {"accuracy": accuracy, "calibration": calibration} if calibration else {}
     stacked = {key: pd.concat(page, names=["target", None]) for key, page in pages.items()}
-    return {key: t.reset_index("target").reset_index(drop=True) for key, t in stacked.items()}, notes
+    return {
+        key: t.reset_index("target").reset_index(drop=True) for key, t in stacked.items()
+    }, notes
 
 
 def known_outcome(
@@ -63,7 +65,9 @@ def known_outcome(
     return Outcome(kind, values[:: len(values) // _MOST_JUDGED + 1]), note
 
 
-def judged(model: OutcomeModel, outcome: Outcome, sources: Mapping[str, np.ndarray]) -> pd.DataFrame:
+def judged(
+    model: OutcomeModel, outcome: Outcome, sources: Mapping[str, np.ndarray]
+) -> pd.DataFrame:
     """Give a row for each source's evidence, paired with the first on the samples that it has."""
     first, rows = next(iter(sources.values())), []
     for source, own in sources.items():
@@ -88,9 +92,16 @@ def _sources(
     yield _MODEL, (ours := overall.loc[samples].to_numpy(float))
     for view, own in by_view.items() if len(by_view) > 1 else ():
         yield f"{view} alone", own.reindex(samples).to_numpy(float)
-    if model.covariates and clinical is not None and set(model.covariates.coding.columns) <= set(clinical):
+    if (
+        model.covariates
+        and clinical is not None
+        and set(model.covariates.coding.columns) <= set(clinical)
+    ):
         yield _COVARIATES, (theirs := model.covariates.evidence(clinical, samples))
-        yield "With the covariates", pooled(np.stack([ours, theirs]), np.array(model.covariates.pooling))
+        yield (
+            "With the covariates",
+            pooled(np.stack([ours, theirs]), np.array(model.covariates.pooling)),
+        )
 
 
 def _paired(model: OutcomeModel, outcome: Outcome, evidence: list[np.ndarray]) -> pd.DataFrame:
@@ -104,7 +115,9 @@ def _paired(model: OutcomeModel, outcome: Outcome, evidence: list[np.ndarray]) -
         if model.kind == "label":
             cases, right = counts @ truth, counts @ (truth * np.eye(own.shape[1])[model.calls(own)])
             return np.asarray((right / cases.clip(1)).sum(1) / (cases > 0).sum(1))
-        x, y, xx, yy, xy = (counts @ np.hstack([own, truth, own**2, truth**2, own * truth])).T / len(own)
+        x, y, xx, yy, xy = (
+            counts @ np.hstack([own, truth, own**2, truth**2, own * truth])
+        ).T / len(own)
         return np.asarray((xy - x * y) / np.sqrt(((xx - x**2) * (yy - y**2)).clip(1e-30)))
 
     def of_each(counts: np.ndarray) -> np.ndarray:
@@ -119,7 +132,9 @@ def _calibration_slope(model: OutcomeModel, outcome: Outcome, evidence: np.ndarr
     """Find the multiple of the evidence that fits best: under 1 if it is too sure of itself."""
     likelihood, centre = model.likelihood(outcome), evidence.mean(0)
     level = model.base + centre if model.kind == "label" else likelihood.values.mean()
-    fit = minimize_scalar(lambda slope: likelihood(level + slope * (evidence - centre))[0], bounds=(-10, 10))
+    fit = minimize_scalar(
+        lambda slope: likelihood(level + slope * (evidence - centre))[0], bounds=(-10, 10)
+    )
     return float(fit.x)
 
 
@@ -144,9 +159,14 @@ def _calibration(model: OutcomeModel, outcome: Outcome, evidence: np.ndarray) ->
                 if model.kind == "label"
                 else _incidence(outcome.values.iloc[group], model.horizon)
             )
-            observed = [share, *binomtest(round(share * cases), cases).proportion_ci(method="wilson")]
+            observed = [
+                share,
+                *binomtest(round(share * cases), cases).proportion_ci(method="wilson"),
+            ]
         rows.append([predicted[group].mean(), *observed, len(group)])
-    return pd.DataFrame(rows, columns=["predicted", "observed", "low", "high", "samples"]).assign(what=what)
+    return pd.DataFrame(rows, columns=["predicted", "observed", "low", "high", "samples"]).assign(
+        what=what
+    )
 
 
 def _incidence(outcome: pd.DataFrame, horizon: float) -> tuple[float, int]:
@@ -168,11 +188,14 @@ def outcome_section(tables: Mapping[str, pd.DataFrame], is_external: bool) -> Se
     parts: list[Part] = []
     for name, page in tables["accuracy"].groupby("target", sort=False):
         ours, theirs = page.iloc[0], page[page["source"] == _COVARIATES]
-        beside = "".join(f" The covariates alone give {text}." for text in intervals(theirs, "value"))
+        beside = "".join(
+            f" The covariates alone give {text}." for text in intervals(theirs, "value")
+        )
         findings.append(
             f"{name} is predicted in {ours['samples']:,} samples with a {ours['measure']} of "
-            f"{interval(*ours[['value', 'low', 'high']])}, where {number(ours['chance'])} is chance, "
-            f"and a calibration slope of {number(ours['calibration_slope'])}.{beside} {ours['note']}"
+            f"{interval(*ours[['value', 'low', 'high']])}, where {number(ours['chance'])} is "
+            f"chance, and a calibration slope of {number(ours['calibration_slope'])}.{beside} "
+            f"{ours['note']}"
         )
         bins = tables["calibration"][tables["calibration"]["target"] == name]
         parts.append(Figure(f"{name}: accuracy", accuracy_chart(page)))

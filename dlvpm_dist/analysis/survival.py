@@ -16,7 +16,6 @@ from pydantic import Field
 from dlvpm_dist.analysis.base import Inference, Tables
 from dlvpm_dist.analysis.concordance import concordance
 from dlvpm_dist.analysis.design import clear_confounds, numeric_design
-from dlvpm_dist.data.events import survival_outcome
 from dlvpm_dist.analysis.finished_run import FinishedRun
 from dlvpm_dist.analysis.inference import false_discovery_rates, stratified_folds
 from dlvpm_dist.analysis.kaplan_meier import kaplan_meier
@@ -29,6 +28,7 @@ from dlvpm_dist.analysis.scores import (
 )
 from dlvpm_dist.config.comparators import OURS, method_title
 from dlvpm_dist.config.section import Names
+from dlvpm_dist.data.events import survival_outcome
 from dlvpm_dist.errors import UserError, import_extra, some
 from dlvpm_dist.report import charts
 from dlvpm_dist.report.chart import Chart
@@ -184,7 +184,10 @@ def _cox_model(ratios: pd.DataFrame) -> tuple[str, list[Part]]:
     finding = f"Tested together{beyond}, the DLVs give p = {p_value(ratios['joint_p'].iloc[0])}."
     if ratios["events"].iloc[0] < _EVENTS_PER_TERM * len(ratios):
         finding += f" The events are few for {len(ratios)} terms, so read single ratios with care."
-    return finding, [Figure("Hazard ratios", ratio_chart(ratios)), Table(columns, "The Cox model", True)]
+    return finding, [
+        Figure("Hazard ratios", ratio_chart(ratios)),
+        Table(columns, "The Cox model", True),
+    ]
 
 
 def hazard_ratios(

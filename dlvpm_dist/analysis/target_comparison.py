@@ -13,7 +13,7 @@ _MOST_SAMPLES = 10_000
 
 
 def target_accuracies(run: FinishedRun, methods: list[str]) -> pd.DataFrame:
-    """Give a column `predicts TARGET (MEASURE)` for each: one ridge model, on each method's mean scores."""
+    """Give a column for each target, from a ridge model on each method's mean scores."""
     table = pd.DataFrame(index=methods)
     for name, model in OutcomePredictor.load(run.location("model")).models.items():
         for method in methods:
@@ -22,14 +22,20 @@ def target_accuracies(run: FinishedRun, methods: list[str]) -> pd.DataFrame:
                 for split in ("train", "test")
             )
             try:
-                fitted, outcome = (known_outcome(name, model, run.clinical, t.index)[0] for t in (train, test))
+                fitted, outcome = (
+                    known_outcome(name, model, run.clinical, t.index)[0] for t in (train, test)
+                )
             except UserError:  # Too few test samples have it, as the outcomes stage has said.
                 continue
             x, new = (
-                ((scores.loc[own.values.index] - train.mean()) / train.var().sum() ** 0.5).to_numpy()
+                (
+                    (scores.loc[own.values.index] - train.mean()) / train.var().sum() ** 0.5
+                ).to_numpy()
                 for scores, own in ((train, fitted), (test, outcome))
             )
             weights, _ = fit_evidence(x, model.likelihood(fitted), np.zeros(len(x), bool))
-            row = judged(model, outcome, {method: weights[0] + new @ weights[1:] - model.base}).iloc[0]
+            row = judged(
+                model, outcome, {method: weights[0] + new @ weights[1:] - model.base}
+            ).iloc[0]
             table.loc[method, f"predicts {name} ({row['measure']})"] = row["value"]
     return table

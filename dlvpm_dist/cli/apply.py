@@ -52,11 +52,15 @@ def apply(
     out: Out,
     clinical: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="A clinical table, for confounds, outcomes and later analyses."),
+        typer.Option(
+            metavar="FILE", help="A clinical table, for confounds, outcomes and later analyses."
+        ),
     ] = None,
     column: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=COLUMN", help="A target or covariate that has another name here."),
+        typer.Option(
+            metavar="NAME=COLUMN", help="A target or covariate that has another name here."
+        ),
     ] = None,
     keys: _Keys = None,
     transfer: _Transfer = None,

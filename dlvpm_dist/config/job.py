@@ -252,7 +252,10 @@ class BaseJob(Settings):
         own = {
             name: table | view
             for name, view in views.items()
-            if isinstance(table, dict) and isinstance(view, dict) and "path" not in view and "columns" in view
+            if isinstance(table, dict)
+            and isinstance(view, dict)
+            and "path" not in view
+            and "columns" in view
         }
         return given | {"views": views | own}
 

@@ -5,7 +5,15 @@ import pkgutil
 import sys
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, NonNegativeFloat, PlainSerializer, PositiveFloat, PositiveInt, WrapValidator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    PlainSerializer,
+    PositiveFloat,
+    PositiveInt,
+    WrapValidator,
+)
 
 from dlvpm_dist.config.section import Section
 from dlvpm_dist.errors import UserError, suggestion

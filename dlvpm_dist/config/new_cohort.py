@@ -29,7 +29,13 @@ class NewCohort(Section):
     """For a clinical column that the model knows, its name in this cohort."""
 
     @classmethod
-    def of(cls, views: Sequence[str], clinical: str | None, keys: Sequence[str], columns: Sequence[str] = ()) -> NewCohort:
+    def of(
+        cls,
+        views: Sequence[str],
+        clinical: str | None,
+        keys: Sequence[str],
+        columns: Sequence[str] = (),
+    ) -> NewCohort:
         """From `--view NAME=FILE`, `--clinical FILE`, `--set NAME.KEY=VALUE` and `--column`."""
         paths = by_name(views, "--view", "rna=expression.tsv")
         given: dict[str, Any] = {"views": {name: {"path": path} for name, path in paths.items()}}

@@ -44,5 +44,3 @@ def as_numbers(column: pd.Series) -> pd.Series | None:
             "Replace the text with numbers, or leave those cells empty."
         )
     return None
-
-

@@ -42,6 +42,8 @@ class Outcome(NamedTuple):
         """Read it without the classes that are too rare, and refuse what cannot be learnt."""
         with naming(f"targets.{name}"):
             kind, values = cls.read(name, target, clinical, training)
+            for column in target.covariates:
+                clinical_column(clinical, column, [])
             if kind == "label":
                 cases = values["value"].value_counts()
                 values = values[values["value"].map(cases) >= _FEWEST_CASES]
@@ -56,7 +58,9 @@ class Outcome(NamedTuple):
                 raise UserError(f"it must be known, and vary, in {_FEWEST_KNOWN} training samples.")
         return cls(kind, values)
 
-    def alike(self, name: str, target: Target, clinical: pd.DataFrame | None, samples: Sequence[str]) -> Outcome:
+    def alike(
+        self, name: str, target: Target, clinical: pd.DataFrame | None, samples: Sequence[str]
+    ) -> Outcome:
         """Read other samples' outcome as this kind."""
         return self.read(name, target.model_copy(update={"type": self.kind}), clinical, samples)
 
@@ -93,7 +97,9 @@ def guide_columns(
     if not blocks:
         return None
     outcomes = np.repeat(np.arange(len(blocks)), [block.shape[1] for block in blocks])
-    return GuideColumns(np.hstack(blocks, dtype=np.float32), outcomes, np.float32(weights)[outcomes])
+    return GuideColumns(
+        np.hstack(blocks, dtype=np.float32), outcomes, np.float32(weights)[outcomes]
+    )
 
 
 def cumulative_hazard(outcome: pd.DataFrame, times: Any, risks: Any = 1.0) -> np.ndarray:

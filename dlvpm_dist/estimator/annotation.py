@@ -25,7 +25,11 @@ def write_view(data: Any, key: str, scores: pd.DataFrame, loadings: pd.DataFrame
 
 
 def write_whole(
-    data: Any, key: str, factors: pd.DataFrame, shares: pd.DataFrame, predictions: pd.DataFrame | None
+    data: Any,
+    key: str,
+    factors: pd.DataFrame,
+    shares: pd.DataFrame,
+    predictions: pd.DataFrame | None,
 ) -> None:
     data.obsm[f"X_{key}"] = on_rows(factors, data.obs_names).to_numpy()
     data.uns[key] = {"variance_explained": shares}

@@ -16,24 +16,24 @@ from dlvpm_dist import formats, storage
 from dlvpm_dist.analysis.dlv_count import count_dlvs
 from dlvpm_dist.analysis.factors import loading_table, variance_table
 from dlvpm_dist.analysis.outcomes import validation_tables
-from dlvpm_dist.config.model import Auto
-from dlvpm_dist.estimator.annotation import write_view, write_whole
-from dlvpm_dist.estimator.factors import factor_frame, feature_moments
-from dlvpm_dist.estimator.held_out import RunInMemory
-from dlvpm_dist.inference.outcome_predictor import OutcomePredictor
 from dlvpm_dist.compute import Compute
 from dlvpm_dist.config.cohort import Split
 from dlvpm_dist.config.loading import validated
+from dlvpm_dist.config.model import Auto
 from dlvpm_dist.config.new_cohort import Scoring
 from dlvpm_dist.console.messages import heartbeat
 from dlvpm_dist.console.progress import epoch_progress
 from dlvpm_dist.data.cohort import Cohort
-from dlvpm_dist.data.matrix import Matrix, RawCohort
+from dlvpm_dist.data.matrix import Matrix
 from dlvpm_dist.data.score_table import dlv_names
 from dlvpm_dist.data.splits import divide
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.estimator import inputs, parameters, targets
+from dlvpm_dist.estimator.annotation import write_view, write_whole
+from dlvpm_dist.estimator.factors import factor_frame, feature_moments
+from dlvpm_dist.estimator.held_out import RunInMemory
 from dlvpm_dist.inference.bundle import Bundle
+from dlvpm_dist.inference.outcome_predictor import OutcomePredictor
 from dlvpm_dist.inference.prediction import predicted_view, training_cohort, with_predictor
 from dlvpm_dist.inference.scoring import ScoredView, agreement_of, evidence_of, score_view
 from dlvpm_dist.maths.agreement import Agreement
@@ -110,7 +110,9 @@ class DLVPM(BaseEstimator):
         table = inputs.confound_table(confounds, views, named)
         outcomes = targets.outcome_table(y, views, named, self.targets)
         raw = read_cohort(named, targets.joined(table, outcomes))
-        given = self.get_params(deep=False) | {"targets": targets.target_keys(outcomes, self.targets)}
+        given = self.get_params(deep=False) | {
+            "targets": targets.target_keys(outcomes, self.targets)
+        }
         terms = inputs.confound_terms(table, raw.clinical)
         settings, modules = parameters.settings_of(given, list(named), terms)
         partition = divide(raw, settings.cohort, Split(test=0), settings.seed)
@@ -124,7 +126,10 @@ class DLVPM(BaseEstimator):
             self.n_dlvs_found_ = None
             if isinstance(settings.model.n_dlvs, Auto):
                 counts = count_dlvs(settings, cohort, compute.fit, modules)
-                settings, self.n_dlvs_found_ = settings.with_n_dlvs(counts["n_dlvs"]), counts["found"]
+                settings, self.n_dlvs_found_ = (
+                    settings.with_n_dlvs(counts["n_dlvs"]),
+                    counts["found"],
+                )
             result = compute.fit(plan := plan_fit(settings, cohort, modules), show)
         self.bundle_ = replace(Bundle.of(plan, result, cohort, settings), columns=columns)
         self.history_, self.account_ = result.history, cohort.account
@@ -172,11 +177,21 @@ class DLVPM(BaseEstimator):
         moments = feature_moments(self._read(views, confounds, options)[0])
         return loading_table(moments, self.feature_names_)
 
-    def variance_explained(self, views: Any, *, confounds: Any = None, **options: Any) -> pd.DataFrame:
-        """Give the share `r2` of each view's variance that each DLV explains. Give held-out samples."""
+    def variance_explained(
+        self, views: Any, *, confounds: Any = None, **options: Any
+    ) -> pd.DataFrame:
+        """Give each DLV's share `r2` of each view's variance, best judged on held-out samples."""
         return variance_table(feature_moments(self._read(views, confounds, options)[0]))
 
-    def annotate(self, data: Any, view: str | None = None, *, key: str = "dlvpm", confounds: Any = None, **options: Any) -> None:
+    def annotate(
+        self,
+        data: Any,
+        view: str | None = None,
+        *,
+        key: str = "dlvpm",
+        confounds: Any = None,
+        **options: Any,
+    ) -> None:
         """Write the results into a MuData and its modalities, or into the AnnData of one `view`.
 
         They are `obsm["X_dlvpm"]`, `varm["dlvpm_loadings"]`, the variance explained in
@@ -184,16 +199,24 @@ class DLVPM(BaseEstimator):
         """
         if not (hasattr(data, "mod") or (hasattr(data, "obsm") and view)):
             raise UserError("Give a MuData, or an AnnData and the name of its view.")
-        parts = {v: data.mod[v] for v in self.views_ if v in data.mod} if hasattr(data, "mod") else {view: data}
+        parts = (
+            {v: data.mod[v] for v in self.views_ if v in data.mod}
+            if hasattr(data, "mod")
+            else {str(view): data}
+        )
         confounds = inputs.confound_table(confounds, data, parts)
         scored = self._read(parts, confounds, options)[0]
         loadings = loading_table(moments := feature_moments(scored), self.feature_names_)
         predictions = self._outcomes(scored) if self._bundle.outcomes else None
-        write_whole(data, key, factor_frame(self._bundle, scored), variance_table(moments), predictions)
+        write_whole(
+            data, key, factor_frame(self._bundle, scored), variance_table(moments), predictions
+        )
         for name, part in parts.items():
             write_view(part, key, scored[name].scores, loadings[loadings["view"] == name])
 
-    def predict(self, views: Any, target: str | None = None, *, confounds: Any = None, **options: Any) -> pd.DataFrame:
+    def predict(
+        self, views: Any, target: str | None = None, *, confounds: Any = None, **options: Any
+    ) -> pd.DataFrame:
         """Predict the outcomes of `fit`, or one `target`, from any of the views.
 
         A label comes with its classes' probabilities, and a censored time as a log relative hazard.
@@ -209,7 +232,9 @@ class DLVPM(BaseEstimator):
             raise UserError(f"To predict {target}, give another view.")
         return pd.concat(predicted_view(self.bundle_, target, self._read(named, None, options)[0]))
 
-    def validate(self, views: Any, y: Any = None, *, confounds: Any = None, **options: Any) -> dict[str, pd.DataFrame]:
+    def validate(
+        self, views: Any, y: Any = None, *, confounds: Any = None, **options: Any
+    ) -> dict[str, pd.DataFrame]:
         """Judge the predicted outcomes of held-out samples: their `accuracy` and `calibration`."""
         models = self._predictor.models
         outcomes = targets.outcome_table(y, views, inputs.named_views(views, self.views_), models)
@@ -274,7 +299,7 @@ class DLVPM(BaseEstimator):
         check_is_fitted(self)
         return self.bundle_
 
-    def __repr__(self, N_CHAR_MAX: int = 700) -> str:  # noqa: N803 (scikit-learn's name)
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         text = super().__repr__(N_CHAR_MAX)
         return f"{text}\n{self.bundle_.describe()}" if hasattr(self, "bundle_") else text
 
@@ -310,7 +335,7 @@ class DLVPM(BaseEstimator):
     def _read(
         self, views: Any, confounds: Any, options: Any, further: pd.DataFrame | None = None
     ) -> tuple[dict[str, ScoredView], pd.DataFrame | None]:
-        """Score the views, and give the confounds with any `further` columns, under the same IDs."""
+        """Score the views, and give the confounds and any `further` columns by the same IDs."""
         named, table = self._inputs(views, confounds)
         raw = read_cohort(named, targets.joined(table, further), known_features=self.feature_names_)
         return {
@@ -329,7 +354,9 @@ class DLVPM(BaseEstimator):
             raise UserError("The model was fitted with no outcome. Name a view as the target.")
         return outcomes
 
-    def _outcomes(self, scored: Mapping[str, ScoredView], target: str | None = None) -> pd.DataFrame:
+    def _outcomes(
+        self, scored: Mapping[str, ScoredView], target: str | None = None
+    ) -> pd.DataFrame:
         evidence = evidence_of([target] if target else self._predictor.models, scored)
         return targets.with_whole_numbers(self._predictor.predictions(evidence))
 
@@ -338,8 +365,12 @@ class DLVPM(BaseEstimator):
         named, needed = inputs.named_views(views, self.views_), self._bundle.confounds.columns
         clinical = views.obs if clinical is None and hasattr(views, "obs") else clinical
         clinical = inputs.confound_table(clinical, views, named, name="clinical")
-        confounds = clinical if clinical is not None and needed and set(needed) <= set(clinical) else None
-        scored, clinical = self._read(named, confounds, {}, clinical if clinical is not None and clinical.size else None)
+        confounds = (
+            clinical if clinical is not None and needed and set(needed) <= set(clinical) else None
+        )
+        scored, clinical = self._read(
+            named, confounds, {}, clinical if clinical is not None and clinical.size else None
+        )
         return RunInMemory.of(self.bundle_, training_cohort(self._training), scored, clinical)
 
     def _agreement(self, views: Any, confounds: Any, options: Any) -> Agreement:

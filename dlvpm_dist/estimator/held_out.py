@@ -42,7 +42,13 @@ class RunInMemory(FinishedRun):
         frames = {view: one.scores for view, one in scored.items()}
         nowhere: Any = None
         if training is None:
-            return cls(nowhere, None, model=bundle, table=score_table(frames, "test"), given_clinical=clinical)
+            return cls(
+                nowhere,
+                None,
+                model=bundle,
+                table=score_table(frames, "test"),
+                given_clinical=clinical,
+            )
         cohort = _with_test_rows(training, scored, clinical)
         sample, names = cohort.sample, pd.Index(cohort.patients)
         for number, view in enumerate(cohort.views):
@@ -54,7 +60,9 @@ class RunInMemory(FinishedRun):
         split = pd.Series(np.where(np.arange(len(names)) < len(sample), "train", "test"), names)
         job = BaseJob.model_construct(**vars(validated(FitSettings, bundle.settings)))
         table = score_table(frames, split)
-        return cls(nowhere, job, prepared=cohort, model=bundle, table=table, given_clinical=cohort.clinical)
+        return cls(
+            nowhere, job, prepared=cohort, model=bundle, table=table, given_clinical=cohort.clinical
+        )
 
     @cached_property
     def clinical(self) -> pd.DataFrame | None:
@@ -107,7 +115,9 @@ def _with_test_rows(
             elif not isinstance(part, SparseView):
                 part = SparseView(csr_array(part - builder.background), builder.background)
             builder.put(own[own >= n_fitted], part)
-    held = Rows(np.arange(len(names)), [builder.build() for builder in builders], present, confounds)
+    held = Rows(
+        np.arange(len(names)), [builder.build() for builder in builders], present, confounds
+    )
     n_inner = len(sample.before(layout.n_inner))
     layout = replace(
         layout,

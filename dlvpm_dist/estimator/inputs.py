@@ -32,7 +32,11 @@ def named_views(views: Any, trained: Sequence[str] | None = None) -> dict[str, A
 
 
 def confound_table(
-    confounds: Any, views: Any, named: Mapping[str, Any], trained: Sequence[str] | None = None, name: str = "confounds"
+    confounds: Any,
+    views: Any,
+    named: Mapping[str, Any],
+    trained: Sequence[str] | None = None,
+    name: str = "confounds",
 ) -> pd.DataFrame | None:
     """A table indexed as the views are. A MuData's confounds may be names from its `obs`."""
     if confounds is None:
@@ -65,7 +69,11 @@ def confound_terms(given: pd.DataFrame | None, read: pd.DataFrame | None) -> lis
     if given is None or read is None:
         return []
     categories = labels(given.select_dtypes("category").columns)
-    return [{"column": c, "type": "categorical" if c in categories else "auto"} for c in read if c in labels(given.columns)]
+    return [
+        {"column": c, "type": "categorical" if c in categories else "auto"}
+        for c in read
+        if c in labels(given.columns)
+    ]
 
 
 def with_trained_columns(bundle: Bundle, view: str, given: Any, matrix: Matrix) -> Matrix:

@@ -12,7 +12,9 @@ from dlvpm_dist.estimator.inputs import confound_table
 _CENSORED = {"time": "time", "event": "event"}
 
 
-def outcome_table(y: Any, views: Any, named: Mapping[str, Any], targets: Any) -> pd.DataFrame | None:
+def outcome_table(
+    y: Any, views: Any, named: Mapping[str, Any], targets: Any
+) -> pd.DataFrame | None:
     """Index `y` as the views are. Without it, the targets of a MuData are in its `obs`."""
     if y is None:
         if targets and not hasattr(views, "obs"):
@@ -47,5 +49,7 @@ def joined(confounds: pd.DataFrame | None, outcomes: pd.DataFrame | None) -> pd.
 def with_whole_numbers(predictions: pd.DataFrame) -> pd.DataFrame:
     """Give back as integers the labels that are such, so that they equal those of `y`."""
     labels = predictions.select_dtypes(object)
-    coded = [name for name in labels if labels[name].str.fullmatch(r"0|-?[1-9]\d{0,15}", na=False).all()]
+    coded = [
+        name for name in labels if labels[name].str.fullmatch(r"0|-?[1-9]\d{0,15}", na=False).all()
+    ]
     return predictions.astype(dict.fromkeys(coded, np.int64))

@@ -69,7 +69,9 @@ class Bundle:
         network, views = PathModel(plan.architecture, plan.modules).eval(), cohort.views
         network.load_state_dict(fit.weights)
         training = fit.scores[:, : cohort.layout.n_training]
-        agreement = fit.choice.validation or Agreement.of(training, views, settings.paths, 2).as_json()
+        agreement = (
+            fit.choice.validation or Agreement.of(training, views, settings.paths, 2).as_json()
+        )
         return cls(
             network,
             cohort.preprocessors,

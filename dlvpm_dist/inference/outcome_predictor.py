@@ -66,12 +66,18 @@ class OutcomePredictor:
     @classmethod
     def fit(cls, targets: Mapping[str, Target], cohort: Cohort) -> Self:
         layout = cohort.layout
-        parts = [first_rows(cohort, rows, _MOST_FITTED) for rows in (layout.inner, layout.validation)]
+        parts = [
+            first_rows(cohort, rows, _MOST_FITTED) for rows in (layout.inner, layout.validation)
+        ]
         rows = cohort.shards.joined(parts, sum(map(len, parts)))
         inputs = {
-            view: _Inputs(rows, n, cohort.shards.confound_mask[n]) for n, view in enumerate(cohort.views)
+            view: _Inputs(rows, n, cohort.shards.confound_mask[n])
+            for n, view in enumerate(cohort.views)
         }
-        fits = {name: _fit_target(name, target, cohort, rows, inputs) for name, target in targets.items()}
+        fits = {
+            name: _fit_target(name, target, cohort, rows, inputs)
+            for name, target in targets.items()
+        }
         return cls(*({name: fit[part] for name, fit in fits.items()} for part in (0, 1)))  # type: ignore[arg-type]
 
     def of_view(self, view: str) -> dict[str, ViewMap]:
@@ -86,7 +92,9 @@ class OutcomePredictor:
                 for name, own in self.of_view(view).items():
                     part = pd.DataFrame(own(values, shard.confounds), samples[shard.index])
                     parts.setdefault((name, view), []).append(part[has])
-        return {n: {view: pd.concat(parts[n, view]) for view in own} for n, own in self.maps.items()}
+        return {
+            n: {view: pd.concat(parts[n, view]) for view in own} for n, own in self.maps.items()
+        }
 
     def predictions(self, evidence: Evidence) -> pd.DataFrame:
         """Predict every target, for each sample that has a view that bears on it."""
@@ -127,7 +135,10 @@ class _Inputs:
     """A view's principal components, cleared of its confounds."""
 
     def __init__(self, rows: Rows, view: int, confound_mask: np.ndarray) -> None:
-        self.has, self.components = rows.present[:, view], view_components(rows, view, _MOST_COMPONENTS)
+        self.has, self.components = (
+            rows.present[:, view],
+            view_components(rows, view, _MOST_COMPONENTS),
+        )
         values, confounds = self.components.of(rows.views[view]), rows.confounds * confound_mask
         self.slopes = ConfoundRegression(confounds[self.has]).coefficients(values[self.has])[1:]
         self.confound_mean = confounds[self.has].mean(0)
@@ -154,7 +165,9 @@ def _fit_target(
     maps, evidence = {}, []
     for view, own in inputs.items():
         if (has := own.has[known]).sum() >= _FEWEST_FITTED:
-            weights, held_out = fit_evidence(own.values[known][has], likelihood[has], is_validation[has])
+            weights, held_out = fit_evidence(
+                own.values[known][has], likelihood[has], is_validation[has]
+            )
             evidence.append(np.full((len(known), len(base)), np.nan))
             evidence[-1][has] = held_out - base
             maps[view] = own.map(weights, base, evidence[-1])
@@ -167,14 +180,20 @@ def _fit_target(
         judged = ~np.isnan(of_views[:, 0])
         model.horizon = float(f"{outcome.values['time'].median():.2g}")
         risks = np.exp(of_views[judged, 0])
-        model.hazard_at_horizon = float(cumulative_hazard(outcome.values[judged], model.horizon, risks))
+        model.hazard_at_horizon = float(
+            cumulative_hazard(outcome.values[judged], model.horizon, risks)
+        )
     if target.covariates:
         patients = list(outcome.values.index)
-        model.covariates = _covariates(target, cohort.clinical, patients, likelihood, is_validation, of_views)
+        model.covariates = _covariates(
+            target, cohort.clinical, patients, likelihood, is_validation, of_views
+        )
     return model, maps
 
 
-def fit_evidence(x: np.ndarray, likelihood: Likelihood, is_validation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def fit_evidence(
+    x: np.ndarray, likelihood: Likelihood, is_validation: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Fit a ridge model, tuned on the validation samples if they are many, and else in folds."""
     folds = [np.arange(len(x)) % _FOLDS == fold for fold in range(_FOLDS)]
     is_enough = min(is_validation.sum(), (~is_validation).sum()) >= _ENOUGH_FOR_ONE_FOLD

@@ -130,7 +130,10 @@ class PathHead(nn.Module):
         kept = residualizer(covariance, self.n_confounds)
         kept = kept if directions is None else kept @ directions
         for view, limit in self.limited_views.items():
-            own, strengths = kept[view].T @ covariance[view] @ kept[view], self._strengths(grams, kept, view)
+            own, strengths = (
+                kept[view].T @ covariance[view] @ kept[view],
+                self._strengths(grams, kept, view),
+            )
             kept[view] *= strongest_independent(own, strengths, limit)
         self.projection.copy_(kept @ gram_schmidt(kept.mT @ covariance @ kept))
 
@@ -196,11 +199,16 @@ class PathHead(nn.Module):
     def _strengths(self, grams: Tensor, projection: Tensor, view: int) -> Tensor:
         """Sum the correlations of each of a view's projected outputs with its neighbours'."""
         squares = (projection * (self.running.covariance @ projection)).sum(1, keepdim=True)
-        unit, between = projection * squares.clamp(min=1e-30).rsqrt(), self._blocks(grams)[1].covariance
+        unit, between = (
+            projection * squares.clamp(min=1e-30).rsqrt(),
+            self._blocks(grams)[1].covariance,
+        )
         weights = self.weights * ((self.first == view) | (self.second == view))
         return weights @ (unit[self.first] * (between @ unit[self.second])).sum(1)
 
-    def _whitened(self, outputs: Tensor, confounds: Tensor, present: Tensor) -> tuple[Tensor, Moments]:
+    def _whitened(
+        self, outputs: Tensor, confounds: Tensor, present: Tensor
+    ) -> tuple[Tensor, Moments]:
         rows = with_intercept(confounds * self.confound_mask, outputs) * present.T[..., None]
         views = centred(rows.mT @ rows)
         dlvs = (rows[..., 1:] - views.mean[:, None]) @ self._orthogonalize(views)

@@ -16,8 +16,8 @@ def dlv_limits(ranks: list[int], paths: np.ndarray, n_dlvs: int) -> list[int]:
     limits = np.minimum(ranks, ((paths > 0) * ranks).max(1)).clip(max=n_dlvs)
     if not min(ranks):
         raise RankError(ranks.index(0), 0)
-    if limits.max() < n_dlvs:
-        raise RankError(ranks.index(limits.max()), int(limits.max()))
+    if (most := int(limits.max())) < n_dlvs:
+        raise RankError(ranks.index(most), most)
     return list(limits.tolist())
 
 

@@ -96,7 +96,9 @@ class PathModel(Objective):
         spreads = (variances / self.head.used[list(encoders)].sum((1, 2))).clamp(min=1e-30).sqrt()
         overlap = covariances[:, :n_dlvs, n_dlvs:] @ whiteners / spreads[:, None, None]
         left, _, right = torch.linalg.svd(overlap.sum(0).nan_to_num())
-        for (view, encoder), whitener, spread in zip(encoders.items(), whiteners, spreads, strict=True):
+        for (view, encoder), whitener, spread in zip(
+            encoders.items(), whiteners, spreads, strict=True
+        ):
             mixing = torch.cat([(1 - share) / spread * left @ right, share * whitener])
             encoder.mixing.copy_(mixing * self.head.used[view])
 

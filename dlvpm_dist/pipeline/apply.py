@@ -69,7 +69,10 @@ def apply(
                 clinical = _clinical_table(raw.clinical, sorted(set(table["sample"])))
                 write_parquet(draft.location("clinical.parquet"), clinical)
             if bundle.outcomes and any(one.evidence for one in scored.values()):
-                evidence, everyone = evidence_of(bundle.outcomes.models, scored), pd.Index(table["sample"])
+                evidence, everyone = (
+                    evidence_of(bundle.outcomes.models, scored),
+                    pd.Index(table["sample"]),
+                )
                 write_outcomes(draft, bundle.outcomes, evidence, raw.clinical, "test", everyone)
             formats.write_manifest(draft.location(), "apply", manifest)
 
@@ -96,7 +99,10 @@ def score_cohort(
         views[view] = embed_new_cohort(embedders, view, views[view].path, folder, compute)
     known = {view: one.features for view, one in bundle.preprocessors.items()}
     raw = read_cohort(views, cohort.clinical, known_features=known)
-    renamed = {ours: clinical_column(raw.clinical, own, raw.samples) for ours, own in cohort.columns.items()}
+    renamed = {
+        ours: clinical_column(raw.clinical, own, raw.samples)
+        for ours, own in cohort.columns.items()
+    }
     if raw.clinical is not None:
         raw = replace(raw, clinical=raw.clinical.assign(**renamed))
     confounds = _confounds(bundle, raw.clinical)
@@ -106,7 +112,9 @@ def score_cohort(
     }
 
 
-def _refuse_to_replace(folder: RunFolder, cohort: NewCohort, kinds: list[str], overwrite: bool) -> None:
+def _refuse_to_replace(
+    folder: RunFolder, cohort: NewCohort, kinds: list[str], overwrite: bool
+) -> None:
     is_run = "apply" not in folder.stages and any("apply" not in name for name in folder.stages)
     if is_run or formats.has_manifest(folder.path, "model"):
         raise UserError(f"{folder.path} holds a run or a model. Give the new cohort its own --out.")

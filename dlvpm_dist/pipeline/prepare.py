@@ -133,7 +133,9 @@ def _with_listed_features(view: ViewSettings) -> ViewSettings:
     return view.model_copy(update={"only_features": listed})
 
 
-def _selected(settings: Settings, sample: Rows, guides: GuideColumns | None) -> dict[str, np.ndarray]:
+def _selected(
+    settings: Settings, sample: Rows, guides: GuideColumns | None
+) -> dict[str, np.ndarray]:
     if not any(view.sparsity for view in settings.views.values()):
         return {}
     from dlvpm_dist.training.starts import select_features

@@ -89,7 +89,9 @@ def _summary(run: FinishedRun, compute: Compute) -> dict[str, pd.DataFrame]:
 
     def build_map(draft: Draft) -> None:
         if len((factors := _holding_factors(run)).columns):
-            write_table(draft.location("summary"), "map", sample_map(factors, run.seed).reset_index())
+            write_table(
+                draft.location("summary"), "map", sample_map(factors, run.seed).reset_index()
+            )
 
     run.folder.ensure("summary", None, build, ["scores.parquet", OUT_OF_FOLD])
     run.folder.ensure("map", None, build_map, ["factors.parquet", VERDICTS])

@@ -28,6 +28,7 @@ def read_clinical_view(
     name: str, view: MatrixInput | pd.DataFrame, trained: Sequence[str], ids: Iterable[str]
 ) -> Draft:
     """`ids` are the other views', which say where this table has its own."""
+    listed: Sequence[str]
     if isinstance(view, pd.DataFrame):
         table, listed = Table.open(view, f"View '{name}'"), ()
         categories = set(map(str, view.select_dtypes("category").columns))
@@ -45,7 +46,9 @@ def read_clinical_view(
             features[title] = values
             continue
         if column.nunique() > _MOST_LEVELS:
-            raise UserError(f"{table.origin}: '{title}' has over {_MOST_LEVELS} categories. Omit it.")
+            raise UserError(
+                f"{table.origin}: '{title}' has over {_MOST_LEVELS} categories. Omit it."
+            )
         # A level that a new cohort lacks is known to be absent.
         levels = {f.partition(_IS)[2] for f in trained if f.startswith(title + _IS)}
         for level in sorted(levels.union(column.dropna())):

@@ -53,7 +53,8 @@ def _from_frame(origin: str, frame: pd.DataFrame) -> Draft:
             frame = frame.set_index(frame.columns[index])
     rows = labels(frame.index)
     values, faults = numbers_of(frame, rows, origin)
-    remedy = "Mend the cell, drop the column, make it a `category`, or make it the index if it holds the IDs."
+    remedy = "Mend the cell, drop the column, or make it the index if it holds the IDs. Or make it"
+    remedy += " a `category`, if it is a clinical variable."
     faults = {i: fault.partition("Mend the cell")[0] + remedy for i, fault in faults.items()}
     return Draft.held(origin, rows, labels(frame.columns), values, faults=faults)
 

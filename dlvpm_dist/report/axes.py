@@ -28,7 +28,12 @@ def on_axes(chart: Chart, ax: Axes | None = None) -> Axes:
         ax.text(text.x, text.y, text.text, ha="center", va="center", bbox=box, **style)
     _frame(ax, chart)
     for row, (name, color, cells) in enumerate(chart.footer):
-        style = {"textcoords": "offset points", "color": color, "va": "center", "annotation_clip": False}
+        style = {
+            "textcoords": "offset points",
+            "color": color,
+            "va": "center",
+            "annotation_clip": False,
+        }
         drop = -44 - LINE_HEIGHT * row
         ax.annotate(name, (0, 0), (-12, drop), "axes fraction", ha="right", **style)
         for x, cell in zip(chart.x.ticks(chart.width), cells, strict=False):
@@ -36,7 +41,9 @@ def on_axes(chart: Chart, ax: Axes | None = None) -> Axes:
     if chart.legend:
         handles = [Patch(color=color) for color in chart.legend.values()]
         names = list(map(wrapped, chart.legend))
-        ax.legend(handles, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, handlelength=0.8)
+        ax.legend(
+            handles, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, handlelength=0.8
+        )
     return ax
 
 
@@ -49,12 +56,18 @@ def _new_axes(chart: Chart) -> Axes:
 
 
 def _draw(ax: Axes, mark: Mark) -> None:
-    xs, ys, size = np.asarray(mark.xs, float), np.asarray(mark.ys, float), mark.size * _POINTS_IN_PIXEL
+    xs, ys, size = (
+        np.asarray(mark.xs, float),
+        np.asarray(mark.ys, float),
+        mark.size * _POINTS_IN_PIXEL,
+    )
     style: dict[str, Any] = {"color": mark.color, "alpha": mark.opacity}
     if mark.kind == "area":
         ax.fill(xs, ys, linewidth=0, **style)
     elif mark.kind == "line":
-        ax.plot(xs, ys, "--" if mark.dashed else "-", linewidth=size, solid_capstyle="butt", **style)
+        ax.plot(
+            xs, ys, "--" if mark.dashed else "-", linewidth=size, solid_capstyle="butt", **style
+        )
     else:
         edge = max(1, size / 6) * (mark.kind == "tick")
         ax.plot(xs, ys, _MARKERS[mark.kind], markersize=size, markeredgewidth=edge, **style)

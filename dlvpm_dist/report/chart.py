@@ -73,7 +73,9 @@ class Axis:
     def share(self, values: Any) -> np.ndarray:
         """Place values from 0 to 1. Whatever lies beyond the limits, infinity too, stops there."""
         scale: Any = np.log if self.log else np.asarray
-        at = scale(np.clip(np.asarray(values, float), *sorted([self.low, self.high])))
+        at = scale(
+            np.asarray(values, float).clip(min(self.low, self.high), max(self.low, self.high))
+        )
         return np.asarray((at - scale(self.low)) / (scale(self.high) - scale(self.low)))
 
     def ticks(self, pixels: float) -> Mapping[float, str]:
@@ -124,4 +126,6 @@ def wrapped(label: object, width: int = 28) -> str:
 
 def text_width(text: str) -> float:
     """An estimate that errs wide, since the reader's font is unknown."""
-    return max(sum(8.6 if c.isupper() or c in "mw" else 6.6 for c in line) for line in text.split("\n"))
+    return max(
+        sum(8.6 if c.isupper() or c in "mw" else 6.6 for c in line) for line in text.split("\n")
+    )

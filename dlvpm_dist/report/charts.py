@@ -7,7 +7,19 @@ import numpy as np
 import pandas as pd
 from PIL.ImageColor import getrgb
 
-from dlvpm_dist.report.chart import BLUE, COLORS, GREY, INK, LINE_HEIGHT, MUTED, ORANGE, Axis, Chart, Text, text_width, wrapped
+from dlvpm_dist.report.chart import (
+    BLUE,
+    COLORS,
+    GREY,
+    INK,
+    LINE_HEIGHT,
+    MUTED,
+    ORANGE,
+    Axis,
+    Chart,
+    Text,
+    text_width,
+)
 from dlvpm_dist.report.wording import interval, number
 
 _ROW, _CELL = 21, 46
@@ -79,7 +91,13 @@ def lines(
         if "low" in curve:
             band = [*curve["x"], *curve["x"][::-1]], [*curve["low"], *curve["high"][::-1]]
             chart.add("area", *band, color, opacity=0.13)
-        chart.add("line" if len(curve) > 1 else "dot", curve["x"], curve["y"], color, 2 if len(curve) > 1 else 6)
+        chart.add(
+            "line" if len(curve) > 1 else "dot",
+            curve["x"],
+            curve["y"],
+            color,
+            2 if len(curve) > 1 else 6,
+        )
     return chart
 
 
@@ -117,7 +135,9 @@ def scatter(xs: pd.Series, ys: pd.Series, x_title: str, y_title: str, groups: pd
 
 def calibration(bins: pd.DataFrame) -> Chart:
     """Set the `observed`, from `low` to `high`, against the `predicted`."""
-    axis = Axis.covering(bins[["predicted", "low", "high"]].to_numpy().ravel(), f"Predicted {bins['what'].iloc[0]}")
+    axis = Axis.covering(
+        bins[["predicted", "low", "high"]].to_numpy().ravel(), f"Predicted {bins['what'].iloc[0]}"
+    )
     chart = Chart(axis, replace(axis, title="Observed"), 230, 230)
     chart.add("line", *[[axis.low, axis.high]] * 2, MUTED, 1, dashed=True)
     for row in bins.itertuples():
@@ -126,7 +146,9 @@ def calibration(bins: pd.DataFrame) -> Chart:
     return chart
 
 
-def heat_map(values: pd.DataFrame, starred: pd.DataFrame, limit: float = 1, digits: int = 2) -> Chart:
+def heat_map(
+    values: pd.DataFrame, starred: pd.DataFrame, limit: float = 1, digits: int = 2
+) -> Chart:
     """Each cell's value, on orange above zero and on blue below. `starred` cells are bold."""
     x = Axis(-0.5, values.shape[1] - 0.5, labels=dict(enumerate(map(str, values.columns))))
     y = Axis.of_rows(values.index)
@@ -141,7 +163,8 @@ def heat_map(values: pd.DataFrame, starred: pd.DataFrame, limit: float = 1, digi
 
 def sample_heat_map(scores: pd.DataFrame, groups: Mapping[str, pd.Series]) -> Chart:
     """Give each sample a column, in the order given: its categorical `groups`, then its scores."""
-    strips, legend = [], {}
+    strips = []
+    legend: dict[str, str] = {}
     for title, labels in groups.items():
         colors = dict(zip(labels.cat.categories, COLORS, strict=False))
         strips.append([getrgb(colors.get(label, "white")) for label in labels[scores.index]])

@@ -60,8 +60,13 @@ def chord_diagram(views: Sequence[str], edges: pd.DataFrame) -> Chart:
     along = np.linspace(0, 1, 16)[:, None]
     for edge in edges.itertuples():
         span = slot * max(edge.r, 0.01) * np.linspace(-0.5, 0.5, 12)
-        one, other = (_on_circle(middles[pair] + span, _RADIUS) for pair in [(edge.a, edge.b), (edge.b, edge.a)])
-        there, back = (a[-1] * (1 - along) ** 2 + b[0] * along**2 for a, b in [(one, other), (other, one)])
+        one, other = (
+            _on_circle(middles[pair] + span, _RADIUS)
+            for pair in [(edge.a, edge.b), (edge.b, edge.a)]
+        )
+        there, back = (
+            a[-1] * (1 - along) ** 2 + b[0] * along**2 for a, b in [(one, other), (other, one)]
+        )
         tip = f"{edge.a} and {edge.b}: {interval(edge.r, edge.low, edge.high)}"
         color = GREY if edge.low <= 0 else BLUE
         chart.add("area", *np.vstack([one, there, other, back]).T, color, opacity=0.4, tip=tip)

@@ -6,7 +6,17 @@ import io
 import numpy as np
 from PIL import Image
 
-from dlvpm_dist.report.chart import GREY, GRID, LINE_HEIGHT, MUTED, Chart, Mark, Text, text_width, wrapped
+from dlvpm_dist.report.chart import (
+    GREY,
+    GRID,
+    LINE_HEIGHT,
+    MUTED,
+    Chart,
+    Mark,
+    Text,
+    text_width,
+    wrapped,
+)
 from dlvpm_dist.report.svg import Svg, points
 
 _TOP = 8
@@ -85,11 +95,20 @@ class _Drawing:
     def _mark(self, mark: Mark) -> None:
         xs, ys = self._x(mark.xs), self._y(mark.ys)
         if mark.kind == "area":
-            self.svg.add("polygon", "", mark.tip, points=points(xs, ys), fill=mark.color, opacity=mark.opacity)
+            self.svg.add(
+                "polygon",
+                "",
+                mark.tip,
+                points=points(xs, ys),
+                fill=mark.color,
+                opacity=mark.opacity,
+            )
             return
         style = {"fill": "none", "stroke": mark.color, "opacity": mark.opacity}
         if mark.kind == "line":
-            style |= {"stroke_width": mark.size} | ({"stroke_dasharray": "3 3"} if mark.dashed else {})
+            style |= {"stroke_width": mark.size} | (
+                {"stroke_dasharray": "3 3"} if mark.dashed else {}
+            )
             self.svg.add("polyline", "", mark.tip, points=points(xs, ys), **style)
             return
         # Round caps turn one path into all of the dots.
@@ -104,7 +123,9 @@ class _Drawing:
             width, height = text_width(text.text) + 12, LINE_HEIGHT * text.text.count("\n") + 24
             box = {"x": x - width / 2, "y": y - height / 2, "width": width, "height": height}
             self.svg.add("rect", "", "", fill=text.box, stroke=GRID, rx=8, **box)
-        self.svg.label(x, y, text.text, fill=text.color, font_weight="bold" if text.bold else "normal")
+        self.svg.label(
+            x, y, text.text, fill=text.color, font_weight="bold" if text.bold else "normal"
+        )
 
     def _legend(self) -> None:
         x, y = np.inf, 0.0

@@ -67,5 +67,7 @@ def counted_dlvs(counts: Mapping[str, int]) -> str:
     """Say what `n_dlvs: auto` found."""
     tried, found = counted(counts["tried"], "DLV"), counts["found"]
     if not found:
-        return f"Of {tried} tried, none added anything in validation. The model has one all the same."
+        return (
+            f"Of {tried} tried, none added anything in validation. The model has one all the same."
+        )
     return f"Of {tried} tried, {found} added something in validation."

@@ -38,7 +38,9 @@ class Keys:
         split = fingerprint(views, tables, job.cohort, job.seed)
         method = {name: value for name, value in vars(constants).items() if name.isupper()}
         sizes = job.model.n_dlvs, job.model.shrinkage, job.inner_split, job.needs_validation
-        cohort = fingerprint(split, job.confounds, job.targets, job.paths, job.preset, sizes, method)
+        cohort = fingerprint(
+            split, job.confounds, job.targets, job.paths, job.preset, sizes, method
+        )
         fit = [part.model_dump(exclude=_OF_MACHINES) for part in (job.train, job.tune) if part]
         encoders = [job.encoder_of(view) for view in job.views]
         sources = [_source_of(path) for path in job.own_encoder_paths]

@@ -147,7 +147,9 @@ def _spans(sketches: list[Sketch]) -> list[slice]:
     return column_spans([sketch.projection.directions.shape[1] for sketch in sketches])
 
 
-def _side_by_side(sketches: list[Sketch], guides: Tensor | None, batch: Batch, used: Tensor, fold: int) -> Tensor:
+def _side_by_side(
+    sketches: list[Sketch], guides: Tensor | None, batch: Batch, used: Tensor, fold: int
+) -> Tensor:
     parts = []
     for sketch, view, is_used in zip(sketches, batch.views, used.T, strict=True):
         values = sketch.projection(view, batch.confounds)
@@ -201,7 +203,9 @@ def _targets(gram: Tensor, spans: list[slice], view: int, paths: Tensor, count: 
     targets[linked, : found.shape[1]] = found
     if n_guides := min(len(gram) - spans[-1].stop, count // 2):
         guides = torch.arange(n_guides, device=gram.device) + spans[-1].stop
-        targets[:, -n_guides:] = nn.functional.one_hot(guides, len(gram)).T / gram.diagonal()[guides].sqrt().clamp(min=1)
+        targets[:, -n_guides:] = nn.functional.one_hot(guides, len(gram)).T / gram.diagonal()[
+            guides
+        ].sqrt().clamp(min=1)
     own = spans[view]
     targets[own] = -(gram[own] @ targets) / gram.diagonal()[own, None].clamp(min=1e-30)
     return targets.float()

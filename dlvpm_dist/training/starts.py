@@ -12,8 +12,8 @@ from torch import Tensor
 from dlvpm_dist import constants
 from dlvpm_dist.config.job import Settings
 from dlvpm_dist.data.cohort import Cohort, Shards
-from dlvpm_dist.data.rows import Rows
 from dlvpm_dist.data.outcomes import GuideColumns, guide_columns
+from dlvpm_dist.data.rows import Rows
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.maths.gram_ridge import gram_ridge
 from dlvpm_dist.maths.guides import Guides
@@ -143,7 +143,9 @@ def is_solved_exactly(cohort: Cohort) -> bool:
     return cohort.layout.n_training <= constants.MOST_SOLVED_EXACTLY
 
 
-def select_features(settings: Settings, sample: Rows, guides: GuideColumns | None) -> dict[str, np.ndarray]:
+def select_features(
+    settings: Settings, sample: Rows, guides: GuideColumns | None
+) -> dict[str, np.ndarray]:
     """Choose the columns of views with `sparsity`, by recursive elimination of weak weights."""
     sparsity, whole = [view.sparsity for view in settings.views.values()], sample.dense_views
     closed_form = ClosedForm.of(settings).with_guides(guides)

@@ -57,7 +57,9 @@ def common_starts(job: BaseJob, planned: Iterable[Settings]) -> dict[Any, BaseJo
 
 
 def solve_start(sweep: Sweep, job: BaseJob, device: str) -> bytes:
-    return ClosedForm.guided(job, sweep.cohort).solved_for_trials(sweep.cohort, choose_device(device))
+    return ClosedForm.guided(job, sweep.cohort).solved_for_trials(
+        sweep.cohort, choose_device(device)
+    )
 
 
 def run_trial(

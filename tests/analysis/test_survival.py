@@ -5,10 +5,10 @@ from lifelines.utils import concordance_index
 from scipy.stats import chi2
 
 from dlvpm_dist.analysis.concordance import concordance
-from dlvpm_dist.data.events import survival_outcome
 from dlvpm_dist.analysis.kaplan_meier import kaplan_meier
 from dlvpm_dist.analysis.scores import consensus_scores
 from dlvpm_dist.analysis.survival import cross_validated_risk, hazard_ratios, risk_scores
+from dlvpm_dist.data.events import survival_outcome
 from dlvpm_dist.errors import UserError
 
 

@@ -4,8 +4,8 @@ import pandas as pd
 from scipy.cluster.hierarchy import leaves_list, linkage
 
 from dlvpm_dist.report import charts
-from dlvpm_dist.report.parts import MOST_DLVS_SHOWN, Figure, Part, Section
 from dlvpm_dist.report.chart import COLORS, Axis, Chart
+from dlvpm_dist.report.parts import MOST_DLVS_SHOWN, Figure, Part, Section
 from dlvpm_dist.report.wording import dlv_title, listing
 
 _LEVEL = 0.05
@@ -55,13 +55,17 @@ def map_section(places: pd.DataFrame, factors: pd.DataFrame, labels: pd.DataFram
     """`places` is a `sample_map` of these factors. `labels` may have no column."""
     labels, found = labels.reindex(places.index), places["cluster"].max()
     if found:
-        labels.insert(0, "cluster", places["cluster"].astype("Int64").mask(places["cluster"] == 0), True)
+        labels.insert(
+            0, "cluster", places["cluster"].astype("Int64").mask(places["cluster"] == 0), True
+        )
     colorings = list(labels.items()) or [("", pd.Series(index=places.index, dtype=object))]
     parts: list[Part] = [
         Figure(f"Map, by {name}" if name else "Map", map_chart(places, column), True)
         for name, column in (colorings if factors.shape[1] > 1 else [])
     ]
-    parts.append(Figure("Heat map", heat_map_chart(factors.loc[places.index], labels.iloc[:, -1:]), True))
+    parts.append(
+        Figure("Heat map", heat_map_chart(factors.loc[places.index], labels.iloc[:, -1:]), True)
+    )
     share = (places["cluster"] > 0).mean()
     return Section(
         "A map of the samples",

@@ -1,0 +1,54 @@
+"""`n_dlvs: auto` finds the number of factors, and clusters are reported only where they are."""
+
+import numpy as np
+import pytest
+from sklearn.metrics import adjusted_rand_score
+
+from dlvpm_dist import DLVPM, UserError
+from dlvpm_dist.analysis.sample_map import stable_clusters
+from dlvpm_dist.examples.simulation import Simulation
+
+
+def found(factors, samples, seed):
+    cohort = Simulation(samples, 120, 3, max(factors, 1), site_effect=0, seed=seed)
+    views = cohort.tables()
+    if not factors:
+        views = {
+            n: t.sample(frac=1, random_state=i).set_axis(t.index)
+            for i, (n, t) in enumerate(views.items())
+        }
+    model = DLVPM("auto", seed=seed).fit(views)
+    assert len(model.get_feature_names_out()) == max(model.n_dlvs_found_, 1)
+    return model.n_dlvs_found_
+
+
+@pytest.mark.parametrize("factors", [0, 1, 3, 8, 14])
+def test_auto_finds_the_number_of_factors(factors):
+    assert found(factors, 480, 0) == factors
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("samples", [480, 3000])
+@pytest.mark.parametrize("factors", [0, 1, 3, 8])
+def test_auto_finds_it_in_nine_seeds_of_ten(factors, samples):
+    counts = [found(factors, samples, seed) for seed in range(10)]
+    print(factors, samples, counts)
+    assert counts.count(factors) >= 9
+
+
+def test_auto_needs_validation_samples():
+    with pytest.raises(UserError, match="too few to spare any for `n_dlvs: auto`"):
+        DLVPM("auto").fit(Simulation(30, 20).tables())
+
+
+@pytest.mark.parametrize("shape", [(60, 2), (300, 1), (300, 5), (1000, 2), (1000, 10)])
+@pytest.mark.parametrize("draw", ["standard_normal", "standard_exponential", "random"])
+def test_a_continuum_has_no_clusters(shape, draw):
+    assert not stable_clusters(getattr(np.random.default_rng(0), draw)(shape)).any()
+
+
+def test_separate_groups_are_found():
+    random = np.random.default_rng(0)
+    groups = random.choice(3, 400, p=[0.6, 0.3, 0.1])
+    clusters = stable_clusters(6 * np.eye(4)[groups] + random.standard_normal((400, 4)))
+    assert clusters.max() == 3 and adjusted_rand_score(groups, clusters) > 0.9
