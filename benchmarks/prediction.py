@@ -1,17 +1,23 @@
-"""A missing view, predicted beside scikit-learn's regressors on principal components.
+"""Predictions of missing views and of outcomes, beside scikit-learn's and lifelines'.
 
-python benchmarks/prediction.py [protein_from_mirna] [protein_from_rna]
+python benchmarks/prediction.py [protein_from_mirna] [protein_from_rna] [subtypes] [survival]
 
-The figure is the mean over features of r in test samples. Each peer gets the best of its settings
-on those very samples, which flatters it.
+For a view, the figure is the mean over features of r in test samples. Each peer gets the best of
+its settings on those very samples, which flatters it.
 """
+
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from large_cohorts import pancan, pbmc
-from measuring import run_parts, timed
+from lifelines import CoxPHFitter
+from lifelines.utils import concordance_index
+from measuring import dlvpm, reference_data, run_parts, timed
 from sklearn.decomposition import PCA
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import recall_score
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.neural_network import MLPRegressor
 
@@ -52,5 +58,76 @@ def protein_from_rna():
     compare(cohort, x, y, np.log1p)
 
 
+def subtypes():
+    """PAM50, learnt in TCGA and called in SCAN-B, which was measured in other units."""
+    tcga, scanb = reference_data("tcga_brca_769"), reference_data("scanb_brca_rna")
+    truth = pd.read_csv(scanb / "samples.tsv", sep="\t", index_col="title")["pam50_subtype"]
+
+    def accuracy(calls):
+        tumours = ["Basal", "Her2", "LumA", "LumB"]
+        return recall_score(truth, calls[truth.index], labels=tumours, average="macro")
+
+    with tempfile.TemporaryDirectory() as folder:
+        job = Path(__file__).parents[1] / "jobs/breast_subtypes.yaml"
+        dlvpm("train", job, "--out", f"{folder}/run", "--set", "mlflow=false")
+        given = f"--view=rna={scanb}/expression.tsv.gz", f"--clinical={scanb}/samples.tsv"
+        dlvpm(
+            "apply",
+            f"{folder}/run",
+            *given,
+            "--column=pam50=pam50_subtype",
+            "--out",
+            f"{folder}/new",
+        )
+        calls = pd.read_parquet(f"{folder}/new/predictions.parquet").set_index("sample")["pam50"]
+        print(f"Ours: {accuracy(calls):.3f}")
+    x = pd.read_csv(tcga / "rna.tsv.gz", sep="\t", index_col=0)
+    y = pd.read_csv(tcga / "clinical.tsv", sep="\t", index_col=0)["pam50"].reindex(x.index).dropna()
+    new = pd.read_csv(scanb / "expression.tsv.gz", sep="\t", index_col=0).T
+    x.columns = x.columns.str.replace(r"[|_]\d+$", "", regex=True)
+    genes = x.columns.drop_duplicates(keep=False).intersection(new.columns)
+    x, new = ((t[genes] - t[genes].mean()) / t[genes].std() for t in (x.loc[y.index], new))
+    peers = [
+        LogisticRegression(alpha=alpha, class_weight=w, max_iter=500)
+        for alpha in (1000, 100, 10)
+        for w in (None, "balanced")
+    ]
+    best = max(accuracy(pd.Series(peer.fit(x, y).predict(new), new.index)) for peer in peers)
+    print(f"Ridge logistic regression on {len(genes):,} shared genes: {best:.3f}")
+
+
+def survival():
+    """Progression in pancan. Only pairs of patients with the same cancer are compared."""
+    cohort = pancan()
+    table = pd.read_csv(reference_data("tcga_pancan", "clinical.tsv"), sep="\t", index_col=0)
+    x = pd.concat(cohort.views, axis=1).set_axis(
+        range(sum(v.shape[1] for v in cohort.views.values())), axis=1
+    )
+    table, is_test = table.loc[x.index], pd.Series(cohort.is_test, x.index)
+    y = table[["PFI.time", "PFI"]].set_axis(["time", "event"], axis=1).dropna()
+
+    def within_types(risk, y):
+        groups = [
+            g for _, g in y[is_test[y.index]].groupby(table["cancer"]) if g["event"].sum() > 1
+        ]
+        each = [concordance_index(g["time"], -risk[g.index], g["event"]) for g in groups]
+        return np.average(each, weights=[g["event"].sum() for g in groups])
+
+    shuffled = y.sample(frac=1, random_state=0).set_axis(y.index)
+    for name, outcome in {"Ours": y, "Ours, on shuffled outcomes": shuffled}.items():
+        types = {"confounds": table[["cancer"]]}
+        seconds, model = timed(DLVPM(10).fit, cohort.part(~cohort.is_test), outcome, **types)
+        risk = model.predict(cohort.part(cohort.is_test), **types)["survival"]
+        print(f"{name}: {within_types(risk, outcome):.3f}, with a whole fit in {seconds:.0f} s")
+    x = ((x - x[~is_test].mean()) / x[~is_test].std()).fillna(0).add_prefix("x")
+    training = x[~is_test].join(y, how="inner").join(table["cancer"])
+    for penalty in (0.3, 1, 3):
+        seconds, fit = timed(
+            CoxPHFitter(penalizer=penalty).fit, training, "time", "event", strata="cancer"
+        )
+        figure = within_types(x @ fit.params_, y)
+        print(f"Stratified ridge Cox at {penalty}: {figure:.3f} in {seconds:.0f} s")
+
+
 if __name__ == "__main__":
-    run_parts(protein_from_mirna, protein_from_rna)
+    run_parts(protein_from_mirna, protein_from_rna, subtypes, survival)

@@ -16,7 +16,7 @@ from dlvpm_dist.training.fit import Fit
 from dlvpm_dist.training.plan import Plan, plan_fit
 
 _FIRST_TRIED, _MOST_TRIED, _SAMPLES_FOR_A_DLV = 12, 96, 4
-_SHARE_TO_TRY_MORE = 0.8
+_SHARE_TO_TRY_MORE, _LEVEL = 0.8, 0.02
 
 
 def count_dlvs(
@@ -63,4 +63,7 @@ def _holding(scores: np.ndarray, plan: Plan) -> int:
     ]
     if not edges:
         raise UserError("Too few validation samples have linked views for `n_dlvs: auto`.")
-    return int(judge_dlvs(scores[:, : layout.n_inner], held_out, views, edges)["holds_up"].sum())
+    table = judge_dlvs(scores[:, : layout.n_inner], held_out, views, edges, _LEVEL)
+    # Testing in order, up to the second that adds nothing, needs no allowance for all the others.
+    is_reached = (~table["holds_up"] & ~table["repeats_earlier"]).cumsum() < 2
+    return int((table["holds_up"] & is_reached).sum())

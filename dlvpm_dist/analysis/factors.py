@@ -85,7 +85,7 @@ def dlv_cards(tables: Mapping[str, pd.DataFrame]) -> Section:
         Notes(dlv_title(dlv), _card(dlv, shares[dlv], tables)) for dlv in holding[:MOST_DLVS_SHOWN]
     ]
     totals = [f"{share:.0%} of {view}" for view, share in shares[holding].sum(axis=1).items()]
-    matter = (shares[holding].max() >= _SHARE_TO_MATTER).sum()
+    matter = int((shares[holding].max() >= _SHARE_TO_MATTER).sum())
     return Section(
         "What each DLV is",
         f"The DLVs that hold up explain {listing(totals, 9)}. Of those {len(holding)}, {matter} "

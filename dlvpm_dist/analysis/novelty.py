@@ -26,18 +26,23 @@ _Predictor = Callable[[int, tuple[int, ...]], np.ndarray]
 
 
 def judge_dlvs(
-    training: np.ndarray, test: np.ndarray, views: Sequence[str], edges: Sequence[Edge]
+    training: np.ndarray,
+    test: np.ndarray,
+    views: Sequence[str],
+    edges: Sequence[Edge],
+    level: float | None = None,
 ) -> pd.DataFrame:
     """A row for each DLV, from scores [views, samples, dlvs] with NaN where a view is absent.
 
     `new` is the part of its correlation that no function of the earlier DLVs that hold up
     explains. `holds_up` is true if it both correlates and is new, over the edges or on any one.
     `repeats_earlier` marks one that correlates, but is mostly such a function.
-    `holding_edges` names the edges on which it holds up, as `a:b, c:d`.
+    `holding_edges` names the edges on which it holds up, as `a:b, c:d`. `level` is that of each
+    DLV's test; by default they share `LEVEL`.
     """
     n_dlvs, weights = test.shape[2], [edge.weight for edge in edges]
     agreement = edge_correlations(test, views, edges, redundancy_free=True)
-    level = LEVEL / n_dlvs / (1 if len(edges) == 1 else 2)
+    level = (level or LEVEL / n_dlvs) / (1 if len(edges) == 1 else 2)
     levels = np.array([level, *[level / len(edges)] * len(edges)])
     pairs = [_Pair(test, views.index(edge.a), views.index(edge.b)) for edge in edges]
     predicted, rows = (

@@ -18,7 +18,7 @@ from dlvpm_dist.report import charts
 from dlvpm_dist.report.parts import Figure, Part, Section, Table
 from dlvpm_dist.report.wording import interval, intervals, number, numbers
 
-INVERSE_PENALTIES = [1e-3, 1e-2, 1e-1, 1, 10]
+PENALTIES = [1000, 100, 10, 1, 0.1]
 INNER_FOLDS, OUTER_FOLDS = 3, 5
 RESAMPLES = 2_000
 
@@ -197,7 +197,7 @@ def _predict(train: np.ndarray, labels: np.ndarray, test: np.ndarray, seed: int)
         train, test = train @ span, test @ span
     search = GridSearchCV(
         LogisticRegression(class_weight="balanced", max_iter=1_000),
-        {"C": INVERSE_PENALTIES},
+        {"alpha": PENALTIES},
         scoring="neg_log_loss",
         cv=StratifiedKFold(INNER_FOLDS, shuffle=True, random_state=seed),
     )

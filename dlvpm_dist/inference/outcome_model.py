@@ -64,8 +64,8 @@ class OutcomeModel(BaseModel):
         return -np.expm1(-self.hazard_at_horizon * np.exp(evidence))
 
     def calls(self, evidence: np.ndarray) -> np.ndarray:
-        """Number each sample's most probable class."""
-        return self.expected(evidence).argmax(1)
+        """Number the class that each sample's evidence favours most, however rare it is."""
+        return evidence.argmax(1)
 
     def table(self, name: str, evidence: pd.DataFrame) -> pd.DataFrame:
         """Lay out the predictions as predictions.parquet does."""

@@ -4,13 +4,14 @@ They read the view's principal components, and not its DLVs. Those have seen the
 so no fold of them could say how far a prediction is to be trusted.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import safetensors.numpy
+from scipy.sparse import issparse
 
 from dlvpm_dist import formats, storage
 from dlvpm_dist.config.cohort import Confound
@@ -19,16 +20,21 @@ from dlvpm_dist.data.cohort import Cohort
 from dlvpm_dist.data.confound_coding import ConfoundCoding
 from dlvpm_dist.data.outcomes import Outcome, cumulative_hazard
 from dlvpm_dist.data.rows import Rows
-from dlvpm_dist.data.sparse_view import ViewValues
+from dlvpm_dist.data.sparse_view import SparseView, ViewValues
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.inference.outcome_model import Covariates, OutcomeModel
-from dlvpm_dist.inference.predictor import first_rows, view_components
+from dlvpm_dist.inference.predictor import first_rows
+from dlvpm_dist.maths.factors import FeatureMoments
 from dlvpm_dist.maths.glm import Likelihood, cross_validated_ridge, fit_pooling, pooled
 from dlvpm_dist.maths.regression import ConfoundRegression
+from dlvpm_dist.maths.view_regression import Components
 
 _FILE = "outcomes.safetensors"
-_MOST_FITTED, _MOST_COMPONENTS, _FEWEST_FITTED = 20_000, 512, 20
+_MOST_FITTED, _MOST_COMPONENTS, _FEWEST_FITTED = 20_000, 192, 20
 _FOLDS, _ENOUGH_FOR_ONE_FOLD = 5, 500
+_PARTS = 8
+# Added to each feature's own, so that weights stay nearly equal unless some features stand out.
+_SQUARED_Z_BY_CHANCE = 8
 
 Evidence = dict[str, dict[str, pd.DataFrame]]
 """By target and then by view: a row for each sample."""
@@ -70,14 +76,7 @@ class OutcomePredictor:
             first_rows(cohort, rows, _MOST_FITTED) for rows in (layout.inner, layout.validation)
         ]
         rows = cohort.shards.joined(parts, sum(map(len, parts)))
-        inputs = {
-            view: _Inputs(rows, n, cohort.shards.confound_mask[n])
-            for n, view in enumerate(cohort.views)
-        }
-        fits = {
-            name: _fit_target(name, target, cohort, rows, inputs)
-            for name, target in targets.items()
-        }
+        fits = {name: _fit_target(name, target, cohort, rows) for name, target in targets.items()}
         return cls(*({name: fit[part] for name, fit in fits.items()} for part in (0, 1)))  # type: ignore[arg-type]
 
     def of_view(self, view: str) -> dict[str, ViewMap]:
@@ -132,28 +131,49 @@ class OutcomePredictor:
 
 
 class _Inputs:
-    """A view's principal components, cleared of its confounds."""
+    """A view's principal components, once its features are weighted by how they go with the
+    outcome. They are cleared of the confounds."""
 
-    def __init__(self, rows: Rows, view: int, confound_mask: np.ndarray) -> None:
-        self.has, self.components = (
-            rows.present[:, view],
-            view_components(rows, view, _MOST_COMPONENTS),
+    def __init__(self, view: ViewValues, confounds: np.ndarray, likelihood: Likelihood) -> None:
+        self.likelihood, self.confound_mean = likelihood, confounds.mean(0)
+        self.confounds = confounds - self.confound_mean
+        parts: Any = (
+            (view.deviations, view.background) if isinstance(view, SparseView) else (view, 0)
         )
-        values, confounds = self.components.of(rows.views[view]), rows.confounds * confound_mask
-        self.slopes = ConfoundRegression(confounds[self.has]).coefficients(values[self.has])[1:]
-        self.confound_mean = confounds[self.has].mean(0)
-        self.values = values - (confounds - self.confound_mean) @ self.slopes
+        self.values, self.background = parts
+
+    def __call__(self, is_fitted: np.ndarray) -> np.ndarray:
+        self.scale = self._relevance(np.flatnonzero(is_fitted))
+        scaled = self.values * self.scale
+        scaled = scaled.tocsr() if issparse(scaled) else scaled
+        count = max(1, min(_MOST_COMPONENTS, scaled.shape[1], is_fitted.sum() - 1))
+        self.components = Components.fit(scaled[is_fitted], 0, count)
+        reduced = self.components.of(scaled)
+        self.slopes = ConfoundRegression(self.confounds).coefficients(reduced)[1:]
+        return np.asarray(reduced - self.confounds @ self.slopes)
 
     def map(self, weights: np.ndarray, base: np.ndarray, held_out: np.ndarray) -> ViewMap:
-        on_features = self.components.directions @ weights[1:] / self.components.scale
-        offset = weights[0] - base - self.components.mean @ on_features
+        """Express weights on the latest components as weights on the features."""
+        on_scaled = self.components.directions @ weights[1:] / self.components.scale
+        mean = self.components.mean + self.background * self.scale
         moments = np.stack([np.nanmean(held_out, 0), np.nanstd(held_out, 0)])
-        parts = on_features, offset, self.confound_mean, self.slopes @ weights[1:], moments
-        return ViewMap(*(part.astype(np.float32) for part in parts))
+        parts = on_scaled * self.scale[:, None], weights[0] - base - mean @ on_scaled
+        effects = self.confound_mean, self.slopes @ weights[1:]
+        return ViewMap(*(part.astype(np.float32) for part in (*parts, *effects, moments)))
+
+    def _relevance(self, rows: np.ndarray) -> np.ndarray:
+        own = self.likelihood[rows]
+        residuals = own(np.tile(own.base, (len(rows), 1)))[1]
+        residuals = ConfoundRegression(self.confounds[rows]).residuals(residuals)
+        moments = FeatureMoments(self.values.shape[1], residuals.shape[1])
+        for part in np.array_split(np.arange(len(rows)), _PARTS):
+            moments.add(self.values[rows[part]], residuals[part])
+        squared_z = len(rows) * np.square(moments.loadings).mean(1)
+        return np.asarray(squared_z + _SQUARED_Z_BY_CHANCE, np.float32)
 
 
 def _fit_target(
-    name: str, target: Target, cohort: Cohort, rows: Rows, inputs: Mapping[str, _Inputs]
+    name: str, target: Target, cohort: Cohort, rows: Rows
 ) -> tuple[OutcomeModel, dict[str, ViewMap]]:
     samples = pd.Index(cohort.patients)[rows.index]
     outcome = Outcome.to_learn(name, target, cohort.clinical, list(samples))
@@ -163,11 +183,11 @@ def _fit_target(
     likelihood, known = model.likelihood(outcome), samples.get_indexer(outcome.values.index)
     base, is_validation = likelihood.base, rows.index[known] >= cohort.layout.n_inner
     maps, evidence = {}, []
-    for view, own in inputs.items():
-        if (has := own.has[known]).sum() >= _FEWEST_FITTED:
-            weights, held_out = fit_evidence(
-                own.values[known][has], likelihood[has], is_validation[has]
-            )
+    for number, view in enumerate(cohort.views):
+        if (has := rows.present[known, number]).sum() >= _FEWEST_FITTED:
+            confounds = rows.confounds[known[has]] * cohort.shards.confound_mask[number]
+            own = _Inputs(rows.views[number][known[has]], confounds, likelihood[has])
+            weights, held_out = fit_evidence(own, likelihood[has], is_validation[has])
             evidence.append(np.full((len(known), len(base)), np.nan))
             evidence[-1][has] = held_out - base
             maps[view] = own.map(weights, base, evidence[-1])
@@ -192,12 +212,12 @@ def _fit_target(
 
 
 def fit_evidence(
-    x: np.ndarray, likelihood: Likelihood, is_validation: np.ndarray
+    inputs: Callable[[np.ndarray], np.ndarray], likelihood: Likelihood, is_validation: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fit a ridge model, tuned on the validation samples if they are many, and else in folds."""
-    folds = [np.arange(len(x)) % _FOLDS == fold for fold in range(_FOLDS)]
+    folds = [np.arange(len(is_validation)) % _FOLDS == fold for fold in range(_FOLDS)]
     is_enough = min(is_validation.sum(), (~is_validation).sum()) >= _ENOUGH_FOR_ONE_FOLD
-    return cross_validated_ridge(x, likelihood, [is_validation] if is_enough else folds)
+    return cross_validated_ridge(inputs, likelihood, [is_validation] if is_enough else folds)
 
 
 def _covariates(
@@ -210,7 +230,7 @@ def _covariates(
 ) -> Covariates:
     coding = ConfoundCoding.fit([Confound(column=c) for c in target.covariates], clinical, samples)
     coded, base = coding.encode(clinical, samples), likelihood.base
-    weights, held_out = fit_evidence(coded - coded.mean(0), likelihood, is_validation)
+    weights, held_out = fit_evidence(lambda _: coded - coded.mean(0), likelihood, is_validation)
     weights[0] -= base + coded.mean(0) @ weights[1:]
     pooling = fit_pooling(np.stack([of_views, held_out - base]), likelihood, base)
     return Covariates(coding=coding, weights=weights.tolist(), pooling=pooling.tolist())

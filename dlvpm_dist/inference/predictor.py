@@ -53,7 +53,7 @@ class Predictor:
         )
         if not len(validation):  # The training samples lie in a random order.
             inner, validation = inner[: len(inner) * 4 // 5], inner[len(inner) * 4 // 5 :]
-        components = {view: view_components(inner, n) for n, view in enumerate(cohort.views)}
+        components = {view: _components(inner, n) for n, view in enumerate(cohort.views)}
         fitting = _Fitting(cohort, components, inner, validation, test)
         fitted = {view: fitting.target(view) for view in targets}
         return cls(components, {view: one for view, one in fitted.items() if one})
@@ -182,10 +182,10 @@ def first_rows(cohort: Cohort, rows: range, most: int) -> Rows:
     return cohort.shards.load(range(rows.start, stop))
 
 
-def view_components(rows: Rows, number: int, most: int = _MOST_COMPONENTS) -> Components:
+def _components(rows: Rows, number: int) -> Components:
     view = rows.views[number][np.flatnonzero(rows.present[:, number])]
     affordable = max(_FEWEST_COMPONENTS, _MOST_DIRECTION_CELLS // view.shape[1])
-    count = max(1, min(most, affordable, view.shape[1], len(view) - 1))
+    count = max(1, min(_MOST_COMPONENTS, affordable, view.shape[1], len(view) - 1))
     if isinstance(view, SparseView):
         return Components.fit(view.deviations, view.background, count)
     return Components.fit(view, 0, count)

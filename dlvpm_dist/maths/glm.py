@@ -1,6 +1,6 @@
 """Ridge-penalised softmax, least-squares and Cox regression, as one solver with three losses."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,26 +48,32 @@ def breslow(times: np.ndarray, events: np.ndarray, risks: np.ndarray) -> tuple[n
 
 
 def cross_validated_ridge(
-    x: np.ndarray, likelihood: Likelihood, folds: Sequence[np.ndarray]
+    inputs: Callable[[np.ndarray], np.ndarray], likelihood: Likelihood, folds: Sequence[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fit with the penalty that suits the folds, each of which marks the rows that it leaves out.
 
-    Gives the weights, whose first row is the intercept, and those rows' held-out linear predictors.
+    `inputs` makes all rows' inputs from the outcomes of those marked, and is last called with all.
+    Gives the weights, whose first row is the intercept, and the held-out linear predictors.
     """
-    x = np.column_stack([np.ones(len(x)), x])
-    start = np.zeros((x.shape[1], len(likelihood.base)))
-    start[0] = likelihood.base
-    judged, fits, tried = np.any(folds, 0), [start] * len(folds), []
+    judged = np.any(folds, 0)
+    *designs, whole = (
+        np.column_stack([np.ones(len(judged)), inputs(~fold)]) for fold in (*folds, judged & False)
+    )
+    fits, tried = [_start(x, likelihood) for x in designs], []
     for penalty in _PENALTIES:
-        fits = [_ridge(x[~f], likelihood[~f], penalty, w) for f, w in zip(folds, fits, strict=True)]
-        held_out = np.full((len(x), start.shape[1]), np.nan)
-        for fold, weights in zip(folds, fits, strict=True):
-            held_out[fold] = x[fold] @ weights
-        tried.append((likelihood[judged](held_out[judged])[0], penalty, fits[0], held_out))
-        _, best, start, predictors = min(tried, key=lambda one: one[0])
+        held_out = np.full((len(judged), len(likelihood.base)), np.nan)
+        for number, (x, fold) in enumerate(zip(designs, folds, strict=True)):
+            fits[number] = _ridge(x[~fold], likelihood[~fold], penalty, fits[number])
+            held_out[fold] = x[fold] @ fits[number]
+        tried.append((likelihood[judged](held_out[judged])[0], penalty, held_out))
+        _, best, predictors = min(tried, key=lambda one: one[0])
         if penalty < min(best, 10) / 5:
             break
-    return _ridge(x, likelihood, best, start), predictors
+    return _ridge(whole, likelihood, best, _start(whole, likelihood)), predictors
+
+
+def _start(design: np.ndarray, likelihood: Likelihood) -> np.ndarray:
+    return np.outer(np.arange(design.shape[1]) == 0, likelihood.base)
 
 
 def _ridge(x: np.ndarray, likelihood: Likelihood, penalty: float, start: np.ndarray) -> np.ndarray:

@@ -70,4 +70,5 @@ def counted_dlvs(counts: Mapping[str, int]) -> str:
         return (
             f"Of {tried} tried, none added anything in validation. The model has one all the same."
         )
-    return f"Of {tried} tried, {found} added something in validation."
+    more = " It could judge no more, so there may be others." * (found == counts["tried"])
+    return f"Of {tried} tried, {found} added something in validation.{more}"

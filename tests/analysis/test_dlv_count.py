@@ -9,8 +9,8 @@ from dlvpm_dist.analysis.sample_map import stable_clusters
 from dlvpm_dist.examples.simulation import Simulation
 
 
-def found(factors, samples, seed):
-    cohort = Simulation(samples, 120, 3, max(factors, 1), site_effect=0, seed=seed)
+def found(factors, samples, seed, noise=2):
+    cohort = Simulation(samples, 200, 3, max(factors, 1), noise=noise, site_effect=0, seed=seed)
     views = cohort.tables()
     if not factors:
         views = {
@@ -22,9 +22,13 @@ def found(factors, samples, seed):
     return model.n_dlvs_found_
 
 
-@pytest.mark.parametrize("factors", [0, 1, 3, 8, 14])
+@pytest.mark.parametrize("factors", [0, 1, 3, 8])
 def test_auto_finds_the_number_of_factors(factors):
     assert found(factors, 480, 0) == factors
+
+
+def test_auto_tries_more_when_nearly_all_hold_up():
+    assert found(14, 480, 0, noise=0.7) == 14
 
 
 @pytest.mark.slow

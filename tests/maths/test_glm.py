@@ -26,7 +26,7 @@ def test_least_squares_equals_scikit_learns():
 
 def test_softmax_equals_scikit_learns():
     labels = np.digitize(SIGNAL, [-1, 1])
-    expected = LogisticRegression(C=1 / 20, tol=1e-9).fit(X, labels).coef_.T
+    expected = LogisticRegression(alpha=20, tol=1e-9).fit(X, labels).coef_.T
     np.testing.assert_allclose(weights("label", np.eye(3)[labels], 20)[1:], expected, atol=2e-3)
 
 
