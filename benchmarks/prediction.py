@@ -67,20 +67,20 @@ def subtypes():
         tumours = ["Basal", "Her2", "LumA", "LumB"]
         return recall_score(truth, calls[truth.index], labels=tumours, average="macro")
 
-    with tempfile.TemporaryDirectory() as folder:
+    def ours(seed):
         job = Path(__file__).parents[1] / "jobs/breast_subtypes.yaml"
-        dlvpm("train", job, "--out", f"{folder}/run", "--set", "mlflow=false")
-        given = f"--view=rna={scanb}/expression.tsv.gz", f"--clinical={scanb}/samples.tsv"
-        dlvpm(
-            "apply",
-            f"{folder}/run",
-            *given,
-            "--column=pam50=pam50_subtype",
-            "--out",
-            f"{folder}/new",
-        )
-        calls = pd.read_parquet(f"{folder}/new/predictions.parquet").set_index("sample")["pam50"]
-        print(f"Ours: {accuracy(calls):.3f}")
+        given = [f"--view=rna={scanb}/expression.tsv.gz", f"--clinical={scanb}/samples.tsv"]
+        with tempfile.TemporaryDirectory() as folder:
+            dlvpm(
+                "train", job, "--out", f"{folder}/run", "--set=mlflow=false", f"--set=seed={seed}"
+            )
+            dlvpm("apply", f"{folder}/run", *given, "--out", f"{folder}/new")
+            return accuracy(
+                pd.read_parquet(f"{folder}/new/predictions.parquet").set_index("sample")["pam50"]
+            )
+
+    each = [ours(seed) for seed in range(5)]
+    print(f"Ours, in five splits: {np.round(each, 3)}; mean {np.mean(each):.3f}")
     x = pd.read_csv(tcga / "rna.tsv.gz", sep="\t", index_col=0)
     y = pd.read_csv(tcga / "clinical.tsv", sep="\t", index_col=0)["pam50"].reindex(x.index).dropna()
     new = pd.read_csv(scanb / "expression.tsv.gz", sep="\t", index_col=0).T

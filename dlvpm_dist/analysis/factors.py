@@ -1,6 +1,7 @@
 """What each DLV is: one factor for each sample, the variance that it explains, and its loadings."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -79,7 +80,7 @@ def dlv_cards(tables: Mapping[str, pd.DataFrame]) -> Section:
     `association`."""
     shares = tables["variance_explained"].pivot_table("r2", "view", "dlv", sort=False)
     plot = variance_chart(shares.iloc[:, :MOST_DLVS_SHOWN])
-    parts: list[Part] = [Figure("Per cent of each view's variance", plot)]
+    parts: list[Part] = [Figure("Variance explained", plot)]
     holding = tables["dlvs"].query("holds_up")["dlv"]
     parts += [
         Notes(dlv_title(dlv), _card(dlv, shares[dlv], tables)) for dlv in holding[:MOST_DLVS_SHOWN]
@@ -102,7 +103,8 @@ def dlv_cards(tables: Mapping[str, pd.DataFrame]) -> Section:
 def variance_chart(shares: pd.DataFrame) -> Chart:
     """Draw shares [views, dlvs] as percentages."""
     shown = 100 * shares.rename(columns=dlv_title)
-    return charts.heat_map(shown, shown < 0, max(10, shown.max(axis=None)), digits=1)
+    chart = charts.heat_map(shown, shown < 0, max(10, shown.max(axis=None)), digits=1)
+    return replace(chart, x=replace(chart.x, title="Per cent of the view's variance"))
 
 
 def _card(dlv: str, shares: pd.Series, tables: Mapping[str, pd.DataFrame]) -> list[str]:

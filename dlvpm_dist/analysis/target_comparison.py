@@ -33,9 +33,7 @@ def target_accuracies(run: FinishedRun, methods: list[str]) -> pd.DataFrame:
                 ).to_numpy()
                 for scores, own in ((train, fitted), (test, outcome))
             )
-            weights, _ = fit_evidence(
-                lambda _, x=x: x, model.likelihood(fitted), np.zeros(len(x), bool)
-            )
+            weights, _ = fit_evidence(x, model.likelihood(fitted), np.zeros(len(x), bool))
             row = judged(
                 model, outcome, {method: weights[0] + new @ weights[1:] - model.base}
             ).iloc[0]

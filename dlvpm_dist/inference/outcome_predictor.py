@@ -4,7 +4,7 @@ They read the view's principal components, and not its DLVs. Those have seen the
 so no fold of them could say how far a prediction is to be trusted.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -168,7 +168,9 @@ class _Inputs:
         moments = FeatureMoments(self.values.shape[1], residuals.shape[1])
         for part in np.array_split(np.arange(len(rows)), _PARTS):
             moments.add(self.values[rows[part]], residuals[part])
-        squared_z = len(rows) * np.square(moments.loadings).mean(1)
+        squares = len(rows) * np.square(moments.loadings)
+        # Each class has an equal say, or the most distinct would silence the others' features.
+        squared_z = (squares / squares.mean(0).clip(1e-30)).mean(1) * squares.mean()
         return np.asarray(squared_z + _SQUARED_Z_BY_CHANCE, np.float32)
 
 
@@ -212,12 +214,13 @@ def _fit_target(
 
 
 def fit_evidence(
-    inputs: Callable[[np.ndarray], np.ndarray], likelihood: Likelihood, is_validation: np.ndarray
+    inputs: _Inputs | np.ndarray, likelihood: Likelihood, is_validation: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fit a ridge model, tuned on the validation samples if they are many, and else in folds."""
     folds = [np.arange(len(is_validation)) % _FOLDS == fold for fold in range(_FOLDS)]
     is_enough = min(is_validation.sum(), (~is_validation).sum()) >= _ENOUGH_FOR_ONE_FOLD
-    return cross_validated_ridge(inputs, likelihood, [is_validation] if is_enough else folds)
+    make = inputs if isinstance(inputs, _Inputs) else lambda _: inputs
+    return cross_validated_ridge(make, likelihood, [is_validation] if is_enough else folds)
 
 
 def _covariates(
@@ -230,7 +233,7 @@ def _covariates(
 ) -> Covariates:
     coding = ConfoundCoding.fit([Confound(column=c) for c in target.covariates], clinical, samples)
     coded, base = coding.encode(clinical, samples), likelihood.base
-    weights, held_out = fit_evidence(lambda _: coded - coded.mean(0), likelihood, is_validation)
+    weights, held_out = fit_evidence(coded - coded.mean(0), likelihood, is_validation)
     weights[0] -= base + coded.mean(0) @ weights[1:]
     pooling = fit_pooling(np.stack([of_views, held_out - base]), likelihood, base)
     return Covariates(coding=coding, weights=weights.tolist(), pooling=pooling.tolist())

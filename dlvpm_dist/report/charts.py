@@ -166,7 +166,7 @@ def sample_heat_map(scores: pd.DataFrame, groups: Mapping[str, pd.Series]) -> Ch
     strips = []
     legend: dict[str, str] = {}
     for title, labels in groups.items():
-        colors = dict(zip(labels.cat.categories, COLORS, strict=False))
+        colors = dict(zip(labels.cat.categories, COLORS[2:] + COLORS[:2], strict=False))
         strips.append([getrgb(colors.get(label, "white")) for label in labels[scores.index]])
         legend |= {f"{title}: {level}": color for level, color in colors.items()}
     z = (scores / scores.std() / _DEEPEST_Z).clip(-1, 1).fillna(0).to_numpy().T[..., None]
