@@ -97,9 +97,8 @@ class Inference(Analysis):
         # Folds share their noise, so a DLV that does not hold up is safe only in the test samples.
         has_test = len(run.cohort.layout.test) >= _FEWEST_HELD_OUT
         # So are DLVs that other folds' outcomes have guided.
-        is_guided = any(target.weight for target in run.job.targets.values())
         return not _is_cross_validated(run) or (
-            has_test and (is_guided or self.takes_all_dlvs(run))
+            has_test and (run.job.is_guided or self.takes_all_dlvs(run))
         )
 
     def basis(self, run: FinishedRun) -> str:

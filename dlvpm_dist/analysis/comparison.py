@@ -134,7 +134,7 @@ def comparison_section(table: pd.DataFrame) -> Section:
         "correlation measure agreement between views, which is DLVPM's own aim; prefer bits, as a "
         "network can raise its correlation just by repeating a factor. Variance explained in "
         "held-out features is the aim of MOFA+ and the autoencoder. A probe or a survival analysis "
-        "compares all on outcomes; the job's targets have guided DLVPM alone. "
+        "compares all on outcomes; the job's targets guide only DLVPM and its linear baseline. "
         "Differences are paired by sample, and leave "
         "out refitting. Times include each method's own tuning.",
         [*parts, Table(comparison_columns(table))],

@@ -98,6 +98,11 @@ class FinishedRun:
         return [view for view in self.views() if view not in self.job.histology]
 
     @property
+    def unguided_splits(self) -> list[str]:
+        """List the splits whose scores owe nothing to their own clinical columns."""
+        return ["test"] if self.job.is_guided else ["train", "test"]
+
+    @property
     def dlv_names(self) -> list[str]:
         return list(self.score_table.filter(regex=r"^dlv\d+$"))
 

@@ -2,12 +2,13 @@
 
 import numpy as np
 import pandas as pd
+from scipy.spatial import KDTree
 
 MOST_MAPPED = 1000
-_FEWEST_MAPPED, _SMALLEST_CLUSTER, _SMALLEST_SHARE = 30, 5, 0.03
+_FEWEST_MAPPED, _SMALLEST_CLUSTER, _SMALLEST_SHARE = 30, 10, 0.03
 _HALVES = 20
-STABLE_JACCARD = 0.75
-"""Hennig's (2007) mark of a valid cluster."""
+STABLE_JACCARD = 0.85
+"""Hennig's (2007) mark of a highly stable cluster."""
 
 
 def sample_map(factors: pd.DataFrame, seed: int = 0) -> pd.DataFrame:
@@ -36,16 +37,12 @@ def stable_clusters(values: np.ndarray, seed: int = 0) -> np.ndarray:
     clusters = np.zeros(len(values), int)
     if len(values) < _FEWEST_MAPPED:
         return clusters
-    from sklearn.cluster import HDBSCAN
-
-    size = max(2 * _SMALLEST_CLUSTER, round(_SMALLEST_SHARE * len(values)))
-    whole = HDBSCAN(size, copy=True).fit_predict(values)[:, None]
-    members = whole == np.arange(whole.max() + 1)
+    size = max(_SMALLEST_CLUSTER, round(_SMALLEST_SHARE * len(values)))
+    members = _dense_groups(values, size)
     likeness, random = np.zeros(members.shape[1]), np.random.default_rng(seed)
     for _ in range(_HALVES if members.any() else 0):
         half = random.permutation(len(values))[: len(values) // 2]
-        labels = HDBSCAN(size // 2, copy=True).fit_predict(values[half])[:, None]
-        again, before = labels == np.arange(labels.max() + 1), members[half].T.astype(float)
+        again, before = _dense_groups(values[half], size // 2), members[half].T.astype(float)
         shared = before @ again
         jaccard = shared / (before.sum(1)[:, None] + again.sum(0) - shared)
         likeness += jaccard.max(1, initial=0) / _HALVES
@@ -53,3 +50,13 @@ def stable_clusters(values: np.ndarray, seed: int = 0) -> np.ndarray:
     for number, rows in enumerate(stable if len(stable) > 1 else (), start=1):
         clusters[rows] = number
     return clusters
+
+
+def _dense_groups(values: np.ndarray, size: int) -> np.ndarray:
+    """Mark HDBSCAN's groups as [samples, groups]. A sample on the fringe joins the nearest."""
+    from sklearn.cluster import HDBSCAN
+
+    labels = HDBSCAN(size, max(2, size // 4), copy=True).fit_predict(values)
+    if (is_core := labels >= 0).any():
+        labels = labels[is_core][KDTree(values[is_core]).query(values)[1]]
+    return np.asarray(labels[:, None] == np.arange(labels.max() + 1))

@@ -38,7 +38,7 @@ def _batches(run: FinishedRun) -> pd.DataFrame:
     """Find the clinical columns, other than the confounds, that explain most of some DLV."""
     if run.clinical is None:
         return pd.DataFrame()
-    dlvs = consensus_scores(run.scores("train", "test", most=_MOST_PATIENTS_FOR_LEAKAGE))
+    dlvs = consensus_scores(run.scores(*run.unguided_splits, most=_MOST_PATIENTS_FOR_LEAKAGE))
     table = run.clinical.drop(columns=run.cohort.confounds.columns).reindex(dlvs.index)
     is_batch = pd.Series({name: looks_like_batch(name) for name in table}, dtype=bool)
     candidates = {}

@@ -32,7 +32,7 @@ _ENOUGH_FOR_ONE_FOLD = 3000
 
 def linear_weights(cohort: Cohort, settings: Settings, train: Trainer) -> list[np.ndarray]:
     """The closed form of all training samples, with each view choosing its own penalty."""
-    closed_form = ClosedForm.of(settings).with_penalty(None)
+    closed_form = ClosedForm.guided(settings, cohort).with_penalty(None)
     if is_solved_exactly(cohort):
         starts = closed_form.solved_exactly(cohort.sample)
     else:

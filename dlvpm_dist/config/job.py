@@ -108,6 +108,10 @@ class Settings(Section):
         return Split()
 
     @property
+    def is_guided(self) -> bool:
+        return any(target.weight for target in self.targets.values())
+
+    @property
     def needs_validation(self) -> bool:
         return False
 

@@ -100,7 +100,9 @@ def _summary(run: FinishedRun, compute: Compute) -> dict[str, pd.DataFrame]:
 
 def _holding_factors(run: FinishedRun) -> pd.DataFrame:
     factors = read_parquet(run.location("factors.parquet")).set_index("sample")
-    return factors.loc[factors["split"] != "unadjusted", list(run.remembered(holding_edges) or ())]
+    return factors.loc[
+        factors["split"].isin(run.unguided_splits), list(run.remembered(holding_edges) or ())
+    ]
 
 
 def _outcomes(run: FinishedRun) -> dict[str, Section]:
@@ -152,7 +154,9 @@ def _of_results(
     sections = {"samples": _scatter_plots(run, labels)}
     if "map" in summary:
         places = summary["map"].set_index("sample")
-        sections["map"] = patients.map_section(places, _holding_factors(run), labels)
+        sections["map"] = patients.map_section(
+            places, _holding_factors(run), labels, run.job.is_guided
+        )
     if "leakage" in summary:
         sections["leakage"] = patients.leakage(summary["leakage"])
     for name in ANALYSES:

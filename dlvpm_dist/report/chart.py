@@ -81,8 +81,8 @@ class Axis:
     def ticks(self, pixels: float) -> Mapping[float, str]:
         if self.labels is not None:
             return self.labels
-        most = max(3, pixels / 45)
-        if self.log and self.high > 3 * self.low:
+        most = max(4, pixels / 38)
+        if self.log and self.high > 4 * self.low:
             base = 2 ** math.ceil(math.log2(self.high / self.low) / most)
             values = [t for power in range(-6, 7) if self.low <= (t := base**power) <= self.high]
         else:

@@ -165,10 +165,10 @@ def sample_heat_map(scores: pd.DataFrame, groups: Mapping[str, pd.Series]) -> Ch
     """Give each sample a column, in the order given: its categorical `groups`, then its scores."""
     strips = []
     legend: dict[str, str] = {}
-    for title, labels in groups.items():
+    for labels in groups.values():
         colors = dict(zip(labels.cat.categories, COLORS[2:] + COLORS[:2], strict=False))
         strips.append([getrgb(colors.get(label, "white")) for label in labels[scores.index]])
-        legend |= {f"{title}: {level}": color for level, color in colors.items()}
+        legend |= {str(level): color for level, color in colors.items()}
     z = (scores / scores.std() / _DEEPEST_Z).clip(-1, 1).fillna(0).to_numpy().T[..., None]
     shades = 255 + np.abs(z) * (np.where(z > 0, getrgb(ORANGE), getrgb(BLUE)) - 255)
     x = Axis(0, len(scores), f"{len(scores):,} samples", labels={})

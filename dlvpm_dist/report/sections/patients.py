@@ -51,7 +51,9 @@ def scatter_plots(dlvs: pd.DataFrame, labels: pd.DataFrame, who: str) -> Section
     )
 
 
-def map_section(places: pd.DataFrame, factors: pd.DataFrame, labels: pd.DataFrame) -> Section:
+def map_section(
+    places: pd.DataFrame, factors: pd.DataFrame, labels: pd.DataFrame, is_guided: bool
+) -> Section:
     """`places` is a `sample_map` of these factors. `labels` may have no column."""
     labels, found = labels.reindex(places.index), places["cluster"].max()
     if found:
@@ -64,19 +66,19 @@ def map_section(places: pd.DataFrame, factors: pd.DataFrame, labels: pd.DataFram
         for name, column in (colorings if factors.shape[1] > 1 else [])
     ]
     parts.append(
-        Figure("Heat map", heat_map_chart(factors.loc[places.index], labels.iloc[:, -1:]), True)
+        Figure("Heat map", heat_map_chart(factors.loc[places.index], labels.iloc[:, :1]), True)
     )
     share = (places["cluster"] > 0).mean()
     return Section(
         "A map of the samples",
         f"{found} stable clusters hold {share:.0%} of the samples."
         if found
-        else "No clusters are stable: as far as these DLVs show, the samples form a continuum.",
+        else "No division into clusters is stable.",
         "Samples are placed by the factors of the DLVs that hold up, with t-SNE if there are more "
         "than two, so only nearness means something. A cluster is a dense group that returns in "
         "random halves of the samples. In the heat map, orange is high and blue is low.",
         parts,
-        basis=f"Based on {len(places):,} training and test samples.",
+        basis=f"Based on {len(places):,} {'test' if is_guided else 'training and test'} samples.",
         files=["summary/map.csv"],
     )
 
