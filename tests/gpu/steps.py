@@ -53,10 +53,26 @@ def _sender(batch):
 
 
 def path_model(**model):
-    plan = plan_fit(*_cohort(**model))
+    return _stepping(plan_fit(*_cohort(**model)))
+
+
+def _stepping(plan):
     learner = Learner(plan, Feed(plan.shards, Reducer(), CPU, 0), plan.shards.layout.training)
     chunks = learner.add_networks().chunks(learner.rows)
     return learner.model, _sender(Batch.joined([batch for _, batch in chunks]))
+
+
+def guided_and_narrow():
+    views, clinical = incomplete_views()
+    views["e"] = views["e"][:, :1]
+    plan = plan_fit(*prepared(views, clinical, targets={"age": {}}, model={"n_dlvs": 3}))
+    model, on = _stepping(plan)
+
+    def with_guides_on(device):
+        model.guides = plan.closed_form.guides.to(device)
+        return on(device)
+
+    return model, with_guides_on
 
 
 def comparator(kind):
@@ -85,6 +101,7 @@ STEPS = {
         for encoder, objective in product(ENCODERS, ["contrastive", "correlation"])
     },
     "one DLV": partial(path_model, n_dlvs=1),
+    "guided and narrow": guided_and_narrow,
     "cholesky": partial(path_model, orthogonalization="whitening", whitening="cholesky"),
     "zca": partial(path_model, orthogonalization="whitening", objective="correlation"),
     **{name: partial(comparator, kind) for name, kind in DEEP_COMPARATORS.items()},

@@ -23,13 +23,15 @@ from tests.cohorts import counts_of, prepared
 STEP_CASES = list(
     product(["contrastive", "correlation"], ["iterative", "whitening"], ["quiet", "noisy"])
 )
-WHOLE_RUNS = ["default", "streamed", "batch norm", "sparse counts from sums"]
+WHOLE_RUNS = ["default", "streamed", "batch norm", "sparse counts from sums", "guided from sums"]
 
 
 def simulated(folder=None, **keys):
     simulation = Simulation(230, 24, missing=0.3)
     keys["model"] = {"n_dlvs": 3, **keys.get("model", {})}
     views, clinical = simulation.tables(), simulation.clinical
+    if "targets" in keys:
+        views["narrow"] = simulation.truth[["factor2"]].round()
     return prepared(views, clinical, 31, folder=folder, confounds=["site", "age"], **keys)
 
 
@@ -121,7 +123,9 @@ def work(tmp_path_factory):
         }
         # A set blend keeps the trained network in the scores, whatever validation would say.
         keys |= {} if case == "default" else {"model": {"blend": 0.75}}
-        settings, cohort = (sparse_counts if "sums" in case else simulated)(folder, **keys)
+        if "guided" in case:
+            keys["targets"] = {"subtype": {}, "death": {"time": "time", "event": "event"}}
+        settings, cohort = (sparse_counts if "sparse" in case else simulated)(folder, **keys)
         modules = with_batch_norm() if case == "batch norm" else {}
         plan = plan_fit(settings, save_cohort(cohort, folder), modules)
         plan = replace(plan, exact_starts={}) if "sums" in case else plan
