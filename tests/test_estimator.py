@@ -262,7 +262,7 @@ def test_a_path_matrix_equals_its_edges():
         ({"preprocess": "standardise"}, "Did you mean 'standardize'"),
         ({"encoder": "mlp", "encoder_options": {"hiden": [4]}}, "Did you mean 'hidden'"),
         ({"dropout": {"aa": 0.1}}, "'aa', which is no view"),
-        ({"n_dlvs": 7}, "only 6 independent directions"),
+        ({"n_dlvs": 13}, "only 12 independent directions"),
         ({"workers": -1}, "workers"),
     ],
 )
@@ -280,8 +280,8 @@ def test_bad_calls_are_refused(model):
         model.transform(frames(), confounds=SITES)
     with pytest.raises(UserError, match="Did you mean 'transfer'"):
         model.score(frames(), transfr=True)
-    with pytest.raises(UserError, match="confounds=table"):
-        quick().fit(frames(), SITES)
+    with pytest.raises(UserError, match="fitted with no outcome"):
+        model.predict(frames())
 
 
 @pytest.mark.parametrize("name", ["model.json", "weights.safetensors", "run.json", "../run.json"])

@@ -118,7 +118,7 @@ def _card(dlv: str, shares: pd.Series, tables: Mapping[str, pd.DataFrame]) -> li
         if view in shares
     ]
     links = {
-        "Gene sets": ("gsea", "name", "p_all_dlvs"),
+        "Gene sets": ("gsea", "gene_set", "p_all_dlvs"),
         "Clinical": ("association", "variable", "fdr"),
     }
     for title, (analysis, name, p) in links.items():

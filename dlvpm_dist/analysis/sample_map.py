@@ -6,7 +6,7 @@ from scipy.spatial import KDTree
 
 MOST_MAPPED = 1000
 _FEWEST_MAPPED, _SMALLEST_CLUSTER, _SMALLEST_SHARE = 30, 10, 0.03
-_HALVES = 20
+_HALVES, _SHARE_IN_CLUSTERS = 20, 0.5
 STABLE_JACCARD = 0.85
 """Hennig's (2007) mark of a highly stable cluster."""
 
@@ -47,7 +47,9 @@ def stable_clusters(values: np.ndarray, seed: int = 0) -> np.ndarray:
         jaccard = shared / (before.sum(1)[:, None] + again.sum(0) - shared)
         likeness += jaccard.max(1, initial=0) / _HALVES
     stable = sorted(members.T[likeness >= STABLE_JACCARD], key=np.sum, reverse=True)
-    for number, rows in enumerate(stable if len(stable) > 1 else (), start=1):
+    # A few small groups can be stable by chance, since the halves share their samples.
+    is_division = len(stable) > 1 and np.sum(stable) >= _SHARE_IN_CLUSTERS * len(values)
+    for number, rows in enumerate(stable if is_division else (), start=1):
         clusters[rows] = number
     return clusters
 

@@ -58,8 +58,8 @@ def confound_table(
         index is None or not index.equals(with_ids[0]) for index in with_ids
     ):
         raise UserError(
-            f"Without IDs, {name} must go by position, so it and every view need the same "
-            "rows in the same order. Otherwise give them all as DataFrames, indexed by sample."
+            f"Without IDs, the rows of {name} are matched by position, so every view needs the "
+            "same rows in the same order. Otherwise give DataFrames, indexed by sample."
         )
     return table.set_axis(with_ids[0] if with_ids else pd.RangeIndex(len(table)))
 

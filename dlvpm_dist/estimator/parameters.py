@@ -40,12 +40,12 @@ def settings_of(
         "views": views,
         "edges": _edges(given.get("edges"), names),
         "confounds": confounds,
-        "targets": given.get("targets", {}),
         "model": {key: given[key] for key in Model.model_fields if key in given},
         "train": {key: given[key] for key in Train.model_fields if key in given},
         "preset": given.get("preset"),
         "seed": given.get("seed", 0),
     }
+    settings |= {"targets": given["targets"]} if given.get("targets") else {}
     return validated(FitSettings, settings), modules
 
 

@@ -63,6 +63,9 @@ class Learner:
             self.model.head.kernel = constants.REFINING_KERNEL
         for view, encoder in sketched.items():
             (encoder.refine if self.plan.refines else encoder.read)(sketches[view])
+            # Whitening undoes any change to such a view's map, so its gradient is only rounding.
+            if view in self.model.head.limited_views:
+                encoder.linear.requires_grad_(False)
         linear_maps = {view: e.linear.weight.detach().T.clone() for view, e in sketched.items()}
         change = partial(self._inputs, sketches, linear_maps)
         row_bytes = 4 * sum(view.shape[1] for view in change(0, self.raw.empty()).views)

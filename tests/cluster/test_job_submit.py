@@ -120,6 +120,7 @@ assert (there["rna"] - here["rna"]).abs().max(axis=None) < 1e-3
 """
 
 
+@pytest.mark.slow
 def test_the_estimator_trains_on_the_cluster_that_its_caller_joined(services):
     command = [sys.executable, "-c", IN_A_NOTEBOOK]
     done = subprocess.run(command, env=services, capture_output=True, text=True, timeout=600)

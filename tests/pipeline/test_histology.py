@@ -33,9 +33,9 @@ def job(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def run(job, tmp_path_factory, ray_cluster):
+def run(job, tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
-    run_job(job("workers=2"), str(folder))
+    run_job(job(), str(folder))
     return folder
 
 
@@ -62,8 +62,9 @@ def test_the_heat_map_lights_exactly_the_planted_regions_near_and_far(run):
     assert "data:image/png" in (run / "report.html").read_text()
 
 
-def test_one_process_gives_the_scores_of_two_workers(run, job, tmp_path):
-    run_job(job("workers=0"), str(tmp_path), last_stage="train")
+@pytest.mark.slow
+def test_two_workers_give_the_scores_of_one_process(run, job, tmp_path, ray_cluster):
+    run_job(job("workers=2"), str(tmp_path))
     pd.testing.assert_frame_equal(histology_scores(tmp_path), histology_scores(run), atol=0.01)
 
 

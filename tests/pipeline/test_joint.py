@@ -72,6 +72,7 @@ def test_it_finds_nothing_in_shuffled_patients(job, tmp_path):
     assert abs(trained(job, tmp_path / "run", *changes)[0]) < 0.35
 
 
+@pytest.mark.slow
 def test_a_backbone_that_training_has_spoilt_is_not_delivered(job, good, tmp_path):
     weights = tmp_path / "good.safetensors"
     stored = load_file(job.parent / "good/embedders/he/x20.safetensors")

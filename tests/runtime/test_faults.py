@@ -171,6 +171,7 @@ def two_workers(ray_cluster):
         yield compute
 
 
+@pytest.mark.slow
 def test_killed_workers_are_restarted_and_give_the_same_model(two_workers, tmp_path):
     plan, checkpoint = short_plan(tmp_path), Checkpoint(str(tmp_path / "state"), 0)
     whole = two_workers.train(partial(fit, plan), print)

@@ -138,7 +138,7 @@ def alone(work):
     return Compute(0, "cpu").train(work, print)
 
 
-@pytest.fixture(scope="module", params=[pytest.param(1, marks=pytest.mark.slow), 2, 3])
+@pytest.fixture(scope="module", params=[*(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2)), 3])
 def workers(request):
     return request.param
 

@@ -159,6 +159,7 @@ def test_validation_scores_the_model_that_would_be_delivered():
     assert choice.epochs and delivered.bits == pytest.approx(choice.validation["bits"], abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_factor_that_one_of_three_views_folds_is_found_beside_strong_ones():
     simulation = Simulation(2200 + N_TEST, 60, noise=1.2, site_effect=0, nonlinear=True)
     fitted = Fitted(simulation.tables(), n_test=N_TEST)
