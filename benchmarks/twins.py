@@ -134,7 +134,7 @@ def waiting(feed, steps, step_seconds, worker):
     return waited, time.perf_counter() - started
 
 
-def feeding(steps=160, port=8917):
+def feeding(steps=480, port=8917):
     """Tiles of 64 patients in an object store that takes 20 ms over each request."""
     images = sorted(reference_data("tiles_lung_he").rglob("*.jp*g"))
     server = [sys.executable, "-m", "tests.cluster.gcs_server", str(port), "0.02"]

@@ -12,7 +12,7 @@ import pyarrow as pa
 import torch
 
 from dlvpm_dist import streams
-from dlvpm_dist.data.table_streams import TableStream, matrix_of, stream_here
+from dlvpm_dist.data.table_streams import TableStream, matrix_of, read_ahead, stream_here
 from dlvpm_dist.maths.reducer import Reducer
 from dlvpm_dist.models.objective import Objective
 from dlvpm_dist.slides.augment import Seeds
@@ -45,7 +45,8 @@ class TileFeed:
             windows = list(schedule.windows(some, reducer.rank, reducer.world_size, self.beside))
             reads = [window.read for window in windows if window.read]
             blocks = self.stream(reads, partial(decoded, self.distort, seeds))
-            yield from _recut(blocks, [count for window in windows for count in window.counts])
+            counts = [count for window in windows for count in window.counts]
+            yield from read_ahead(_recut(blocks, counts))
 
 
 def _recut(blocks: Iterator[pa.Table], counts: Sequence[int]) -> Iterator[Tiles]:
