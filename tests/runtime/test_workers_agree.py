@@ -138,7 +138,9 @@ def alone(work):
     return Compute(0, "cpu").train(work, print)
 
 
-@pytest.fixture(scope="module", params=[*(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2)), 3])
+@pytest.fixture(
+    scope="module", params=[*(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2)), 3]
+)
 def workers(request):
     return request.param
 
