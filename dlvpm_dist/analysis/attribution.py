@@ -86,8 +86,7 @@ class Attributions(Analysis):
         figures, leaders = [], []
         for view, page in means[means["dlv"].isin(dlvs)].groupby("view", sort=False):
             top = page.groupby("dlv", sort=False).head(max(3, 15 // len(dlvs)))
-            names = top["feature"]
-            labels = names + " · " + top["dlv"].str.removeprefix("dlv")
+            labels = top["feature"] + " · " + top["dlv"].str.removeprefix("dlv")
             plot = charts.bars(labels, top["mean_absolute"], "Mean absolute attribution")
             few = bool(page["patients"].min() < 10)
             figures.append(Figure(f"{view}: the most used features · DLV", plot, patient_level=few))

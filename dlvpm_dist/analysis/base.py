@@ -137,3 +137,8 @@ class Inference(Analysis):
 
 def _is_cross_validated(run: FinishedRun) -> bool:
     return bool(run.job.cross_validation) or run.has(OUT_OF_FOLD)
+
+
+def stacked(pages: Tables, key: str) -> pd.DataFrame:
+    """Join tables into one, with their names in the column `key`."""
+    return pd.concat(pages, names=[key, None]).reset_index(key).reset_index(drop=True)

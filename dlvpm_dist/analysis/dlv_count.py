@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from dlvpm_dist.analysis.novelty import judge_dlvs
+from dlvpm_dist.analysis.novelty import judge_dlvs, judged_edges
 from dlvpm_dist.config.job import Settings
 from dlvpm_dist.data.cohort import Cohort
 from dlvpm_dist.data.leftover_confounds import without_leftovers
@@ -57,10 +57,7 @@ def _holding(scores: np.ndarray, plan: Plan) -> int:
     layout, views = plan.shards.layout, plan.architecture.views
     held_out = scores[:, layout.n_inner : layout.n_training]
     held_out = without_leftovers(held_out, plan.validation_batches)
-    has = dict(zip(views, ~np.isnan(held_out[..., 0]), strict=True))
-    edges = [
-        e for e in plan.architecture.edges if (has[e.a] & has[e.b]).sum() >= scores.shape[2] + 2
-    ]
+    edges = judged_edges(held_out, views, plan.architecture.edges)
     if not edges:
         raise UserError("Too few validation samples have linked views for `n_dlvs: auto`.")
     table = judge_dlvs(scores[:, : layout.n_inner], held_out, views, edges, _LEVEL)

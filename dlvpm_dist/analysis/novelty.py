@@ -111,3 +111,9 @@ def _predicted(training: np.ndarray, test: np.ndarray, parents: tuple[int, ...])
     return predicted_from(
         training[:, parents], training, np.nan_to_num(test[:, parents]), _LANDMARKS
     )
+
+
+def judged_edges(test: np.ndarray, views: Sequence[str], edges: Sequence[Edge]) -> list[Edge]:
+    """List the edges that have enough of these samples for `judge_dlvs`."""
+    has = dict(zip(views, ~np.isnan(test[..., 0]), strict=True))
+    return [edge for edge in edges if (has[edge.a] & has[edge.b]).sum() >= test.shape[2] + 2]

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.optimize import minimize_scalar
 from scipy.stats import binomtest
 
+from dlvpm_dist.analysis.base import stacked
 from dlvpm_dist.analysis.concordance import concordance
 from dlvpm_dist.analysis.inference import block_sizes, bootstrap_counts, paired_summary
 from dlvpm_dist.data.outcomes import Outcome
@@ -43,10 +44,7 @@ def validation_tables(
         except UserError as error:
             notes.append(f"{name} is not validated. {error}")
     pages = {"accuracy": accuracy, "calibration": calibration} if calibration else {}
-    stacked = {key: pd.concat(page, names=["target", None]) for key, page in pages.items()}
-    return {
-        key: t.reset_index("target").reset_index(drop=True) for key, t in stacked.items()
-    }, notes
+    return {key: stacked(page, "target") for key, page in pages.items()}, notes
 
 
 def known_outcome(

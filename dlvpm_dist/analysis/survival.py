@@ -13,7 +13,7 @@ import pandas as pd
 import scipy
 from pydantic import Field
 
-from dlvpm_dist.analysis.base import Inference, Tables
+from dlvpm_dist.analysis.base import Inference, Tables, stacked
 from dlvpm_dist.analysis.concordance import concordance
 from dlvpm_dist.analysis.design import clear_confounds, numeric_design
 from dlvpm_dist.analysis.finished_run import FinishedRun
@@ -113,13 +113,11 @@ class Survival(Inference):
         splitters = {_RISK: risks[method_title(OURS)], **dict(dlvs.items())}
         curves = {name: kaplan_meier(by, outcome, self.groups) for name, by in splitters.items()}
         return {
-            "hazard_ratios": _stacked(ratios, "method")
-            if ratios
-            else pd.DataFrame(columns=_RATIOS),
+            "hazard_ratios": stacked(ratios, "method") if ratios else pd.DataFrame(columns=_RATIOS),
             "concordance": concordance(pd.DataFrame(risks), outcome, seed=run.seed).assign(
                 validation=self.validation(run), coding=outcome.attrs["coding"]
             ),
-            "kaplan_meier": _stacked(curves, "score").assign(time_column=self.time),
+            "kaplan_meier": stacked(curves, "score").assign(time_column=self.time),
         }
 
     @staticmethod
@@ -318,7 +316,3 @@ def _fit(terms: pd.DataFrame, outcome: pd.DataFrame, penalty: float) -> tuple[An
                 f"The Cox model on {some(terms.columns, 8)} did not converge. "
                 "Merge rare levels of the covariates, or use fewer terms."
             ) from error
-
-
-def _stacked(pages: Tables, key: str) -> pd.DataFrame:
-    return pd.concat(pages, names=[key, None]).reset_index(key).reset_index(drop=True)

@@ -15,12 +15,15 @@ _MOST_SAMPLES = 10_000
 def target_accuracies(run: FinishedRun, methods: list[str]) -> pd.DataFrame:
     """Give a column for each target, from a ridge model on each method's mean scores."""
     table = pd.DataFrame(index=methods)
+    means = {
+        method: [
+            consensus_scores(run.scores(split, most=_MOST_SAMPLES, method=method))
+            for split in ("train", "test")
+        ]
+        for method in methods
+    }
     for name, model in OutcomePredictor.load(run.location("model")).models.items():
-        for method in methods:
-            train, test = (
-                consensus_scores(run.scores(split, most=_MOST_SAMPLES, method=method))
-                for split in ("train", "test")
-            )
+        for method, (train, test) in means.items():
             try:
                 fitted, outcome = (
                     known_outcome(name, model, run.clinical, t.index)[0] for t in (train, test)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from dlvpm_dist.analysis.finished_run import OUT_OF_FOLD, FinishedRun
-from dlvpm_dist.analysis.novelty import judge_dlvs
+from dlvpm_dist.analysis.novelty import judge_dlvs, judged_edges
 from dlvpm_dist.analysis.scores import neighbours
 from dlvpm_dist.data.leftover_confounds import without_leftovers
 from dlvpm_dist.data.score_table import dlv_names, read_parquet
@@ -30,8 +30,7 @@ def judge_run(run: FinishedRun) -> pd.DataFrame | None:
         scores = run.for_headlines(run.stacked(cohort.layout.test))
     n_dlvs = scores.shape[2]
     scores = scores[:, :: 1 + scores[0].size * len(run.edges) // MOST_INFLUENCES]
-    has = dict(zip(views, ~np.isnan(scores[..., 0]), strict=True))
-    edges = [e for e in run.job.paths if (has[e.a] & has[e.b]).sum() >= n_dlvs + 2]
+    edges = judged_edges(scores, views, run.job.paths)
     if not edges:
         return None
     table = judge_dlvs(run.stacked(cohort.layout.training), scores, views, edges)

@@ -76,8 +76,10 @@ class OutcomePredictor:
             first_rows(cohort, rows, _MOST_FITTED) for rows in (layout.inner, layout.validation)
         ]
         rows = cohort.shards.joined(parts, sum(map(len, parts)))
-        fits = {name: _fit_target(name, target, cohort, rows) for name, target in targets.items()}
-        return cls(*({name: fit[part] for name, fit in fits.items()} for part in (0, 1)))  # type: ignore[arg-type]
+        models, maps = {}, {}
+        for name, target in targets.items():
+            models[name], maps[name] = _fit_target(name, target, cohort, rows)
+        return cls(models, maps)
 
     def of_view(self, view: str) -> dict[str, ViewMap]:
         return {name: maps[view] for name, maps in self.maps.items() if view in maps}

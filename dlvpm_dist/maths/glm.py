@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import log_softmax
+import scipy
 
 # For inputs whose mean squared length is 1.
 _PENALTIES = np.geomspace(1000, 0.001, 13)
@@ -30,7 +29,7 @@ class Likelihood:
 
     def __call__(self, predictors: np.ndarray) -> tuple[float, np.ndarray]:
         if self.kind == "label":
-            logs = log_softmax(predictors, 1)
+            logs = scipy.special.log_softmax(predictors, 1)
             return -(self.values * logs).sum(), np.exp(logs) - self.values
         if self.kind == "number":
             return np.square(predictors - self.values).sum() / 2, predictors - self.values
@@ -87,7 +86,9 @@ def _ridge(x: np.ndarray, likelihood: Likelihood, penalty: float, start: np.ndar
         gradient = (x.T @ gradient + penalties * weights) * scale
         return loss + (penalties * weights**2).sum() / 2, gradient.ravel()
 
-    fit = minimize(objective, (start / scale).ravel(), jac=True, method="L-BFGS-B", tol=1e-6)
+    fit = scipy.optimize.minimize(
+        objective, (start / scale).ravel(), jac=True, method="L-BFGS-B", tol=1e-6
+    )
     return fit.x.reshape(start.shape) * scale
 
 
@@ -107,7 +108,7 @@ def fit_pooling(evidence: np.ndarray, likelihood: Likelihood, base: np.ndarray) 
     """Find the parameters of `pooled` that suit held-out evidence."""
     has = ~np.isnan(evidence[..., 0]).all(0)
     evidence, likelihood = evidence[:, has], likelihood[has]
-    return minimize(
+    return scipy.optimize.minimize(
         lambda parameters: likelihood(base + pooled(evidence, parameters))[0],
         np.full(len(evidence) + 1, 0.7),
         bounds=[(0.01, 1)] * len(evidence) + [(0, 1)],
