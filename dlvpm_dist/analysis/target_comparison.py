@@ -6,15 +6,18 @@ import pandas as pd
 from dlvpm_dist.analysis.finished_run import FinishedRun
 from dlvpm_dist.analysis.outcomes import judged, known_outcome
 from dlvpm_dist.analysis.scores import consensus_scores
+from dlvpm_dist.data.outcomes import Outcome
 from dlvpm_dist.errors import UserError
-from dlvpm_dist.inference.outcome_predictor import OutcomePredictor, fit_evidence
+from dlvpm_dist.inference.outcome_model import OutcomeModel
+from dlvpm_dist.inference.outcome_predictor import OutcomePredictor, fold_groups, tuning_folds
+from dlvpm_dist.maths.glm import cross_validated_ridge
 
 _MOST_SAMPLES = 10_000
 
 
 def target_accuracies(run: FinishedRun, methods: list[str]) -> pd.DataFrame:
     """Give a column for each target, from a ridge model on each method's mean scores."""
-    table = pd.DataFrame(index=methods)
+    table, groups = pd.DataFrame(index=methods), fold_groups(run.job, run.cohort)
     means = {
         method: [
             consensus_scores(run.scores(split, most=_MOST_SAMPLES, method=method))
@@ -30,15 +33,16 @@ def target_accuracies(run: FinishedRun, methods: list[str]) -> pd.DataFrame:
                 )
             except UserError:  # Too few test samples have it, as the outcomes stage has said.
                 continue
-            x, new = (
-                (
-                    (scores.loc[own.values.index] - train.mean()) / train.var().sum() ** 0.5
-                ).to_numpy()
-                for scores, own in ((train, fitted), (test, outcome))
-            )
-            weights, _ = fit_evidence(x, model.likelihood(fitted), np.zeros(len(x), bool))
-            row = judged(
-                model, outcome, {method: weights[0] + new @ weights[1:] - model.base}
-            ).iloc[0]
+            scaled = (pd.concat([train, test]) - train.mean()) / train.var().sum() ** 0.5
+            row = _accuracy(model, scaled, fitted, outcome, groups)
             table.loc[method, f"predicts {name} ({row['measure']})"] = row["value"]
     return table
+
+
+def _accuracy(
+    model: OutcomeModel, scores: pd.DataFrame, training: Outcome, test: Outcome, groups: pd.Series
+) -> pd.Series:
+    x, new = (scores.loc[own.values.index].to_numpy() for own in (training, test))
+    folds = tuning_folds(groups[training.values.index], np.zeros(len(x), bool))
+    weights, _ = cross_validated_ridge(lambda _: x, model.likelihood(training), folds)
+    return judged(model, test, {"": weights[0] + new @ weights[1:] - model.base}).iloc[0]

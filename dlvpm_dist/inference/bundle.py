@@ -77,7 +77,7 @@ class Bundle:
             cohort.preprocessors,
             cohort.confounds,
             settings.without_files(),
-            outcomes=OutcomePredictor.fit(settings.targets, cohort) if settings.targets else None,
+            outcomes=OutcomePredictor.fit(settings, cohort) if settings.targets else None,
             reliability=reliabilities(agreement["edges"], views).tolist(),
         )
 

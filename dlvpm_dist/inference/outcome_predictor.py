@@ -4,7 +4,7 @@ They read the view's principal components, and not its DLVs. Those have seen the
 so no fold of them could say how far a prediction is to be trusted.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -15,12 +15,14 @@ from scipy.sparse import issparse
 
 from dlvpm_dist import formats, storage
 from dlvpm_dist.config.cohort import Confound
+from dlvpm_dist.config.job import Settings
 from dlvpm_dist.config.targets import Target
 from dlvpm_dist.data.cohort import Cohort
 from dlvpm_dist.data.confound_coding import ConfoundCoding
 from dlvpm_dist.data.outcomes import Outcome, cumulative_hazard
 from dlvpm_dist.data.rows import Rows
 from dlvpm_dist.data.sparse_view import SparseView, ViewValues
+from dlvpm_dist.data.splits import SPLIT_UNIT
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.inference.outcome_model import Covariates, OutcomeModel
 from dlvpm_dist.inference.predictor import first_rows
@@ -70,15 +72,15 @@ class OutcomePredictor:
     """By target and then by view."""
 
     @classmethod
-    def fit(cls, targets: Mapping[str, Target], cohort: Cohort) -> Self:
-        layout = cohort.layout
+    def fit(cls, settings: Settings, cohort: Cohort) -> Self:
+        layout, groups = cohort.layout, fold_groups(settings, cohort)
         parts = [
             first_rows(cohort, rows, _MOST_FITTED) for rows in (layout.inner, layout.validation)
         ]
         rows = cohort.shards.joined(parts, sum(map(len, parts)))
         models, maps = {}, {}
-        for name, target in targets.items():
-            models[name], maps[name] = _fit_target(name, target, cohort, rows)
+        for name, target in settings.targets.items():
+            models[name], maps[name] = _fit_target(name, target, cohort, rows, groups)
         return cls(models, maps)
 
     def of_view(self, view: str) -> dict[str, ViewMap]:
@@ -177,7 +179,7 @@ class _Inputs:
 
 
 def _fit_target(
-    name: str, target: Target, cohort: Cohort, rows: Rows
+    name: str, target: Target, cohort: Cohort, rows: Rows, groups: pd.Series
 ) -> tuple[OutcomeModel, dict[str, ViewMap]]:
     samples = pd.Index(cohort.patients)[rows.index]
     outcome = Outcome.to_learn(name, target, cohort.clinical, list(samples))
@@ -186,12 +188,13 @@ def _fit_target(
         model.mean, model.sd = outcome.values["value"].agg(["mean", "std"])
     likelihood, known = model.likelihood(outcome), samples.get_indexer(outcome.values.index)
     base, is_validation = likelihood.base, rows.index[known] >= cohort.layout.n_inner
-    maps, evidence = {}, []
+    maps, evidence, groups = {}, [], groups[outcome.values.index]
     for number, view in enumerate(cohort.views):
         if (has := rows.present[known, number]).sum() >= _FEWEST_FITTED:
             confounds = rows.confounds[known[has]] * cohort.shards.confound_mask[number]
             own = _Inputs(rows.views[number][known[has]], confounds, likelihood[has])
-            weights, held_out = fit_evidence(own, likelihood[has], is_validation[has])
+            folds = tuning_folds(groups[has], is_validation[has])
+            weights, held_out = cross_validated_ridge(own, likelihood[has], folds)
             evidence.append(np.full((len(known), len(base)), np.nan))
             evidence[-1][has] = held_out - base
             maps[view] = own.map(weights, base, evidence[-1])
@@ -208,21 +211,32 @@ def _fit_target(
             cumulative_hazard(outcome.values[judged], model.horizon, risks)
         )
     if target.covariates:
-        patients = list(outcome.values.index)
+        patients, folds = list(outcome.values.index), tuning_folds(groups, is_validation)
         model.covariates = _covariates(
-            target, cohort.clinical, patients, likelihood, is_validation, of_views
+            target, cohort.clinical, patients, likelihood, folds, of_views
         )
     return model, maps
 
 
-def fit_evidence(
-    inputs: _Inputs | np.ndarray, likelihood: Likelihood, is_validation: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Fit a ridge model, tuned on the validation samples if they are many, and else in folds."""
-    folds = [np.arange(len(is_validation)) % _FOLDS == fold for fold in range(_FOLDS)]
-    is_enough = min(is_validation.sum(), (~is_validation).sum()) >= _ENOUGH_FOR_ONE_FOLD
-    make = inputs if isinstance(inputs, _Inputs) else lambda _: inputs
-    return cross_validated_ridge(make, likelihood, [is_validation] if is_enough else folds)
+def fold_groups(settings: Settings, cohort: Cohort) -> pd.Series:
+    """Number the samples so that those which a split keeps together share a number."""
+    samples = pd.Series(cohort.patients, cohort.patients)
+    groups = samples.map(cohort.families.first).fillna(samples)
+    unit = settings.inner_split.by or SPLIT_UNIT
+    if cohort.clinical is not None and unit in cohort.clinical:
+        groups = groups.map(cohort.clinical[unit]).fillna(groups)
+    return pd.Series(groups.factorize()[0], cohort.patients)
+
+
+def tuning_folds(groups: pd.Series, is_validation: np.ndarray) -> list[np.ndarray]:
+    """Mark the rows that each fold leaves out: the validation samples alone if they are many, and
+    else whole groups, unless that would leave a fold almost nothing to fit."""
+    if min(is_validation.sum(), (~is_validation).sum()) >= _ENOUGH_FOR_ONE_FOLD:
+        return [is_validation]
+    fold_of = groups.factorize()[0] % _FOLDS
+    if len(groups) - np.bincount(fold_of).max() < _FEWEST_FITTED / 2:
+        fold_of = np.arange(len(groups)) % _FOLDS
+    return [fold_of == fold for fold in np.unique(fold_of)]
 
 
 def _covariates(
@@ -230,12 +244,12 @@ def _covariates(
     clinical: pd.DataFrame | None,
     samples: Sequence[str],
     likelihood: Likelihood,
-    is_validation: np.ndarray,
+    folds: Sequence[np.ndarray],
     of_views: np.ndarray,
 ) -> Covariates:
     coding = ConfoundCoding.fit([Confound(column=c) for c in target.covariates], clinical, samples)
     coded, base = coding.encode(clinical, samples), likelihood.base
-    weights, held_out = fit_evidence(coded - coded.mean(0), likelihood, is_validation)
+    weights, held_out = cross_validated_ridge(lambda _: coded - coded.mean(0), likelihood, folds)
     weights[0] -= base + coded.mean(0) @ weights[1:]
     pooling = fit_pooling(np.stack([of_views, held_out - base]), likelihood, base)
     return Covariates(coding=coding, weights=weights.tolist(), pooling=pooling.tolist())

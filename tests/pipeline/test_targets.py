@@ -9,7 +9,7 @@ from sklearn.metrics import balanced_accuracy_score
 
 from dlvpm_dist import DLVPM, UserError, analyze, load, plot, run
 from dlvpm_dist.examples.simulation import Simulation
-from tests.processes import dlvpm
+from tests.commands import command
 
 COHORT = Simulation(samples=900, features=40, missing=0.1)
 TARGETS = {
@@ -99,8 +99,7 @@ def test_a_clinical_view_has_one_dlv_and_the_others_three(folder):
 def test_apply_leads_with_an_external_validation(folder, clinical, tmp_path):
     views = [f"--view=rna={folder}/new_rna.csv", f"--view=patient={folder}/new_clinical.csv"]
     given = [f"--clinical={folder}/new_clinical.csv", "--column=subtype=type"]
-    result = dlvpm("apply", folder / "run", *views, *given, "--out", tmp_path)
-    assert result.returncode == 0, result.stderr
+    command("apply", folder / "run", *views, *given, "--out", tmp_path)
     predictions = pd.read_parquet(tmp_path / "predictions.parquet").set_index("sample")
     check_against_independent_figures(predictions, accuracy := accuracy_of(tmp_path), clinical)
     assert abs(accuracy.loc[("death", "Covariates alone"), "value"] - 0.5) < 0.07
@@ -169,6 +168,23 @@ def test_a_confound_alone_predicts_nothing():
     for confounds, low, high in [(None, 0.9, 1), (sites, -0.15, 0.15)]:
         model = DLVPM(2, epochs=0).fit(training, y.rename("y"), confounds=confounds)
         assert low < model.predict(test, confounds=confounds)["y"].corr(y) < high
+
+
+@pytest.mark.parametrize("split", [{"by": "person"}, {}], ids=["split.by", "patient column"])
+def test_a_patients_several_samples_do_not_make_the_predictor_sure(split, tmp_path):
+    random, owners = np.random.default_rng(0), np.repeat(np.arange(60), 4)
+    ids = pd.Index([f"s{number}" for number in range(240)], name="sample")
+    for view in "ab":
+        values = random.normal(size=(60, 80))[owners] + 0.2 * random.normal(size=(240, 80))
+        pd.DataFrame(values, ids).add_prefix(view).to_csv(tmp_path / f"{view}.csv")
+    clinical = {split.get("by", "patient"): owners, "y": random.normal(size=60)[owners]}
+    pd.DataFrame(clinical, ids).to_csv(tmp_path / "clinical.csv")
+    job = {"views": {"a": "a.csv", "b": "b.csv"}, "clinical": "clinical.csv", "split": split}
+    job |= {"targets": {"y": {}}, "model": {"n_dlvs": 1}, "train": {"epochs": 0}, "mlflow": False}
+    (tmp_path / "job.yaml").write_text(yaml.safe_dump(job))
+    command("run", tmp_path / "job.yaml", "--out", tmp_path / "run")
+    predicted = pd.read_parquet(tmp_path / "run/predictions.parquet").query("split == 'test'")["y"]
+    assert predicted.std() < 0.25
 
 
 def test_arrays_and_integer_labels():
