@@ -41,7 +41,9 @@ def tables(
         return analysis_tables(os.fspath(folder), analysis, _plain(keys), encoders)
     if data is None:
         raise UserError(f"Give held-out samples too, as in analyze.{analysis}(model, views).")
-    run = folder._as_run(data, keys.pop("clinical", None))
+    from dlvpm_dist.estimator.held_out import run_in_memory  # It imports torch.
+
+    run = run_in_memory(folder, data, keys.pop("clinical", None))
     return tables_of(run, analysis, _plain(keys))
 
 

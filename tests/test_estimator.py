@@ -16,7 +16,7 @@ from sklearn.model_selection import ParameterGrid
 from sklearn.utils import estimator_checks
 from torch import nn
 
-from dlvpm_dist import DLVPM, UserError, load
+from dlvpm_dist import DLVPM, UserError, analyze, load
 from tests.cohorts import factor_views
 
 pytestmark = pytest.mark.filterwarnings("error:View '")
@@ -196,6 +196,16 @@ def test_confounds_are_removed_however_they_are_given():
         quick().fit(arrays, confounds=SITES[1:])
     with pytest.raises(UserError, match="no column 'site'"):
         model.transform(views, confounds=SITES[["age"]])
+
+
+def test_analyses_set_aside_a_sample_with_a_blank_confound():
+    clinical = SITES.assign(site=SITES["site"].mask(np.arange(N) % 10 == 0))
+    training = {view: x[:60] for view, x in frames().items()}
+    model = quick(epochs=0).fit(training, confounds=clinical[["site"]])
+    tested = analyze.association(model, frames(), clinical=clinical, columns="age", dlvs="all")
+    assert set(tested["patients"]) == {54}
+    with pytest.raises(UserError, match="held out, and have a value of site"):
+        analyze.association(model, training, clinical=clinical[:60])
 
 
 @pytest.mark.parametrize("preprocess", ["rank_normal", "standardize", "none"])

@@ -31,10 +31,9 @@ from dlvpm_dist.errors import UserError
 from dlvpm_dist.estimator import inputs, parameters, targets
 from dlvpm_dist.estimator.annotation import write_view, write_whole
 from dlvpm_dist.estimator.factors import factor_frame, feature_moments
-from dlvpm_dist.estimator.held_out import RunInMemory
 from dlvpm_dist.inference.bundle import Bundle
 from dlvpm_dist.inference.outcome_predictor import OutcomePredictor
-from dlvpm_dist.inference.prediction import predicted_view, training_cohort, with_predictor
+from dlvpm_dist.inference.prediction import predicted_view, with_predictor
 from dlvpm_dist.inference.scoring import ScoredView, agreement_of, evidence_of, score_view
 from dlvpm_dist.maths.agreement import Agreement
 from dlvpm_dist.pipeline.prepare import prepare_partition
@@ -359,19 +358,6 @@ class DLVPM(BaseEstimator):
     ) -> pd.DataFrame:
         evidence = evidence_of([target] if target else self._predictor.models, scored)
         return targets.with_whole_numbers(self._predictor.predictions(evidence))
-
-    def _as_run(self, views: Any, clinical: pd.DataFrame | None) -> RunInMemory:
-        """Give what analyses read. The confounds are taken from `clinical`, if it has them."""
-        named, needed = inputs.named_views(views, self.views_), self._bundle.confounds.columns
-        clinical = views.obs if clinical is None and hasattr(views, "obs") else clinical
-        clinical = inputs.confound_table(clinical, views, named, name="clinical")
-        confounds = (
-            clinical if clinical is not None and needed and set(needed) <= set(clinical) else None
-        )
-        scored, clinical = self._read(
-            named, confounds, {}, clinical if clinical is not None and clinical.size else None
-        )
-        return RunInMemory.of(self.bundle_, training_cohort(self._training), scored, clinical)
 
     def _agreement(self, views: Any, confounds: Any, options: Any) -> Agreement:
         scored, clinical = self._read(views, confounds, options)

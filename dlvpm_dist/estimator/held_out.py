@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -17,9 +17,13 @@ from dlvpm_dist.data.cohort import Cohort
 from dlvpm_dist.data.rows import Rows
 from dlvpm_dist.data.score_table import score_table
 from dlvpm_dist.data.sparse_view import SparseView
-from dlvpm_dist.errors import UserError
+from dlvpm_dist.errors import UserError, some
+from dlvpm_dist.estimator import inputs
+from dlvpm_dist.estimator.dlvpm import DLVPM
 from dlvpm_dist.inference.bundle import Bundle
+from dlvpm_dist.inference.prediction import training_cohort
 from dlvpm_dist.inference.scoring import ScoredView
+from dlvpm_dist.runs.folder import RunFolder
 
 
 @dataclass(kw_only=True)
@@ -29,40 +33,6 @@ class RunInMemory(FinishedRun):
     model: Bundle
     table: pd.DataFrame
     given_clinical: pd.DataFrame | None
-
-    @classmethod
-    def of(
-        cls,
-        bundle: Bundle,
-        training: Cohort | None,
-        scored: Mapping[str, ScoredView],
-        clinical: pd.DataFrame | None,
-    ) -> RunInMemory:
-        """Take as test samples those of `scored` that the model was not fitted on."""
-        frames = {view: one.scores for view, one in scored.items()}
-        nowhere: Any = None
-        if training is None:
-            return cls(
-                nowhere,
-                None,
-                model=bundle,
-                table=score_table(frames, "test"),
-                given_clinical=clinical,
-            )
-        cohort = _with_test_rows(training, scored, clinical)
-        sample, names = cohort.sample, pd.Index(cohort.patients)
-        for number, view in enumerate(cohort.views):
-            rows = sample[np.flatnonzero(sample.present[:, number])]
-            scores = bundle.scores(view, _as_taken(bundle, number, rows), rows.confounds)
-            held_out = frames.get(view, next(iter(frames.values()))[:0])
-            fitted = pd.DataFrame(scores, names[rows.index], held_out.columns)
-            frames[view] = pd.concat([fitted, held_out[held_out.index.isin(names[len(sample) :])]])
-        split = pd.Series(np.where(np.arange(len(names)) < len(sample), "train", "test"), names)
-        job = BaseJob.model_construct(**vars(validated(FitSettings, bundle.settings)))
-        table = score_table(frames, split)
-        return cls(
-            nowhere, job, prepared=cohort, model=bundle, table=table, given_clinical=cohort.clinical
-        )
 
     @cached_property
     def clinical(self) -> pd.DataFrame | None:
@@ -86,6 +56,57 @@ class RunInMemory(FinishedRun):
         return {"confounds": self.model.confounds.columns}
 
 
+def run_in_memory(model: DLVPM, views: Any, clinical: pd.DataFrame | None) -> RunInMemory:
+    """Give what analyses read, with the samples that the model was not fitted on as the test.
+
+    The confounds are taken from `clinical`, if it has them.
+    """
+    named, bundle = inputs.named_views(views, model.views_), model.bundle_
+    clinical = getattr(views, "obs", None) if clinical is None else clinical
+    clinical = inputs.confound_table(clinical, views, named, name="clinical")
+    clinical = clinical if clinical is not None and clinical.size else None
+    needed = set(bundle.confounds.columns)
+    confounds = clinical if needed and clinical is not None and needed <= set(clinical) else None
+    scored, clinical = model._read(named, confounds, {}, clinical)
+    frames = {view: one.scores for view, one in scored.items()}
+    run = partial(RunInMemory, cast(RunFolder, None), model=bundle)
+    if (training := training_cohort(model._training)) is None:
+        return run(None, table=score_table(frames, "test"), given_clinical=clinical)
+
+    cohort = _with_test_rows(training, scored, clinical)
+    sample, names = cohort.sample, pd.Index(cohort.patients)
+    for number, view in enumerate(cohort.views):
+        rows = sample[np.flatnonzero(sample.present[:, number])]
+        scores = bundle.scores(view, _as_taken(bundle, number, rows), rows.confounds)
+        held_out = frames.get(view, next(iter(frames.values()))[:0])
+        fitted = pd.DataFrame(scores, names[rows.index], held_out.columns)
+        frames[view] = pd.concat([fitted, held_out[held_out.index.isin(names[len(sample) :])]])
+    split = pd.Series(np.where(np.arange(len(names)) < len(sample), "train", "test"), names)
+    job = BaseJob.model_construct(**vars(validated(FitSettings, bundle.settings)))
+    table = score_table(frames, split)
+    return run(job, prepared=cohort, table=table, given_clinical=cohort.clinical)
+
+
+def _test_samples(
+    training: Cohort, scored: Mapping[str, ScoredView], clinical: pd.DataFrame | None
+) -> pd.Index:
+    """List the samples that are new to the model. As in a run, a blank confound sets one aside."""
+    given = pd.Index(sorted({name for one in scored.values() for name in one.scores.index}))
+    layout, confounds = training.layout, training.confounds.columns
+    seen = training.patients[: layout.n_training] + training.patients[layout.n_adjusted :]
+    new = given.difference(seen)
+    if clinical is not None and confounds:
+        # A confound that no new sample has would leave no one.
+        known = clinical.reindex(new, columns=confounds).dropna(axis=1, how="all")
+        new = new.intersection(known.dropna().index)
+    if new.empty:
+        blank = f", and have a value of {some(confounds)}" if confounds else ""
+        raise UserError(
+            f"The model was fitted on all these samples. Give some that were held out{blank}."
+        )
+    return new
+
+
 def _as_taken(bundle: Bundle, view: int, rows: Rows) -> Any:
     values = rows.views[view]
     return values if view in bundle.network.default_encoders else dense(values)
@@ -95,10 +116,10 @@ def _with_test_rows(
     training: Cohort, scored: Mapping[str, ScoredView], clinical: pd.DataFrame | None
 ) -> Cohort:
     """Join the cohort's bounded sample of training rows and the samples that are new to it."""
+    tables = [table for table in (clinical, training.clinical) if table is not None]
+    clinical = tables[0].combine_first(tables[-1]) if tables else None
     layout, sample = training.layout, training.sample
-    given = pd.Index(sorted({name for one in scored.values() for name in one.scores.index}))
-    if (new := given.difference(training.patients[: layout.n_training])).empty:
-        raise UserError("The model was fitted on all these samples. Give some that were held out.")
+    new = _test_samples(training, scored, clinical)
     names = pd.Index([*(training.patients[i] for i in sample.index), *new])
     builders, n_fitted = training.shards.builders(len(names)), len(sample)
     present = np.pad(sample.present, [(0, len(new)), (0, 0)])
@@ -129,11 +150,10 @@ def _with_test_rows(
         streaming=False,
         bounds=tuple(sorted({0, n_inner, n_fitted, len(names)})),
     )
-    tables = [table.reindex(names) for table in (clinical, training.clinical) if table is not None]
     return replace(
         training,
         patients=list(names),
         shards=replace(training.shards, layout=layout, held=held),
         sample=held[:n_fitted],
-        clinical=tables[0].combine_first(tables[-1]) if tables else None,
+        clinical=None if clinical is None else clinical.reindex(names),
     )
