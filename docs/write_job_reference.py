@@ -18,7 +18,8 @@ OPENING = """# Job reference
 <!-- Written by write_job_reference.py from the schema in dlvpm_dist/config. -->
 
 A job is a YAML or JSON file. An unknown key is an error. Paths start at the job file's folder, or \
-are `s3://` or `gs://` URIs. `--set model.n_dlvs=3` changes a key for one command.
+are `s3://` or `gs://` URIs. One that begins with `$DLVPM_REFERENCE_DATA/` starts at the folder of \
+[public data](examples.md#public-cohorts). `--set model.n_dlvs=3` changes a key for one command.
 """
 VIEWS = {View: "views.NAME", HistologyView: "views.NAME, from slides"}
 SHARED = {"preprocessing": Preprocessing, "encoder": EncoderSettings}

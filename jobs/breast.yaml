@@ -6,14 +6,14 @@
 # The packagers chose the RNA and methylation features against PAM50 on all patients, so
 # predictions of subtype within this cohort are optimistic.
 #
-# Paths start at this file's folder. For data elsewhere, edit them or set them for one run:
-#   dlvpm run jobs/breast.yaml --out runs/breast --set views.rna.path=/data/brca/rna.tsv.gz
+#   dlvpm download tcga_brca_769 genesets_gsea
+#   dlvpm run jobs/breast.yaml --out runs/breast
 views:
-  rna: {path: ../../shared/data/tcga_brca_769/rna.tsv.gz}
-  methylation: {path: ../../shared/data/tcga_brca_769/methylation.tsv.gz}
-  mirna: {path: ../../shared/data/tcga_brca_769/mirna.tsv.gz}
-  snv: {path: ../../shared/data/tcga_brca_769/mutations.maf.gz, top_variance: 1000}
-clinical: {path: ../../shared/data/tcga_brca_769/clinical.tsv}
+  rna: {path: $DLVPM_REFERENCE_DATA/tcga_brca_769/rna.tsv.gz}
+  methylation: {path: $DLVPM_REFERENCE_DATA/tcga_brca_769/methylation.tsv.gz}
+  mirna: {path: $DLVPM_REFERENCE_DATA/tcga_brca_769/mirna.tsv.gz}
+  snv: {path: $DLVPM_REFERENCE_DATA/tcga_brca_769/mutations.maf.gz, top_variance: 1000}
+clinical: {path: $DLVPM_REFERENCE_DATA/tcga_brca_769/clinical.tsv}
 # As in the paper. This also leaves out those in the MAF who have no clinical row and no other view.
 cohort: {filters: {gender: female}}
 confounds: [tss]
@@ -25,7 +25,7 @@ compare: {}
 analyses:
   loci: {}
   # MSigDB's hallmark collection, from gsea-msigdb.org.
-  gsea: {view: rna, gene_sets: ../../shared/data/genesets_gsea/h.all.v7.0.symbols.gmt}
+  gsea: {view: rna, gene_sets: $DLVPM_REFERENCE_DATA/genesets_gsea/h.all.v7.0.symbols.gmt}
   mediation: {mediator: rna, outcome: mirna}
   survival:
     time: PFI.time

@@ -1,14 +1,17 @@
 # PAM50 and progression as targets, in the cohort of breast.yaml, whose remarks apply here too.
+# The last command validates the subtype calls in SCAN-B (GEO GSE96058), where the column of
+# subtypes has another name.
 #
-# To validate the subtype calls in SCAN-B (GEO GSE96058), whose column has another name:
+#   dlvpm download tcga_brca_769 scanb_brca_rna
 #   dlvpm run jobs/breast_subtypes.yaml --out runs/subtypes
-#   dlvpm apply runs/subtypes --view rna=expression.tsv.gz --clinical samples.tsv \
-#     --column pam50=pam50_subtype --out runs/scanb
+#   scanb=${DLVPM_REFERENCE_DATA:-~/dlvpm_data}/scanb_brca_rna
+#   dlvpm apply runs/subtypes --view rna=$scanb/expression.tsv.gz \
+#     --clinical $scanb/samples.tsv --column pam50=pam50_subtype --out runs/scanb
 views:
-  rna: {path: ../../shared/data/tcga_brca_769/rna.tsv.gz}
-  methylation: {path: ../../shared/data/tcga_brca_769/methylation.tsv.gz}
-  mirna: {path: ../../shared/data/tcga_brca_769/mirna.tsv.gz}
-clinical: {path: ../../shared/data/tcga_brca_769/clinical.tsv}
+  rna: {path: $DLVPM_REFERENCE_DATA/tcga_brca_769/rna.tsv.gz}
+  methylation: {path: $DLVPM_REFERENCE_DATA/tcga_brca_769/methylation.tsv.gz}
+  mirna: {path: $DLVPM_REFERENCE_DATA/tcga_brca_769/mirna.tsv.gz}
+clinical: {path: $DLVPM_REFERENCE_DATA/tcga_brca_769/clinical.tsv}
 split: {test: 0.2, stratify: pam50}
 targets:
   pam50: {}

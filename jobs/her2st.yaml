@@ -2,12 +2,13 @@
 # Communications 12:6012, 2021; github.com/almaan/her2st). Each section has three files, and `*`
 # stands for its name. B4 is from one patient, and C2 to C6 from another.
 #
-# Paths start at this file's folder. For data elsewhere, edit them or use --set views.rna.path=FILE.
+#   dlvpm download her2st
+#   dlvpm run jobs/her2st.yaml --out runs/her2st
 views:
-  rna: {path: "../../shared/data/her2st/*_counts.tsv.gz", top_variance: 2000}
+  rna: {path: "$DLVPM_REFERENCE_DATA/her2st/*_counts.tsv.gz", top_variance: 2000}
   histology:
-    spots: ../../shared/data/her2st/*_spots.tsv
-    image: ../../shared/data/her2st/*.jpg
+    spots: $DLVPM_REFERENCE_DATA/her2st/*_spots.tsv
+    image: $DLVPM_REFERENCE_DATA/her2st/*.jpg
     mpp: 0.69
     twins: false
 # With B4 among so few sections, the leading DLVs would only tell the two patients apart.

@@ -21,6 +21,8 @@ def reference_data():
     folder = os.environ.get("DLVPM_REFERENCE_DATA")
     if not folder:
         pytest.skip("DLVPM_REFERENCE_DATA is not set")
+    if not Path(folder, "ref_cox").is_dir():
+        pytest.skip("DLVPM_REFERENCE_DATA holds less than the tests' whole collection")
     return Path(folder).resolve()
 
 

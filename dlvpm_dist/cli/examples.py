@@ -1,11 +1,11 @@
-"""Commands that write a cohort to try, with its job file."""
+"""Commands that write a cohort to try."""
 
 from typing import Annotated
 
 import typer
 
 from dlvpm_dist.cli.options import Out
-from dlvpm_dist.console.messages import say
+from dlvpm_dist.console.messages import heartbeat, say
 
 app = typer.Typer()
 
@@ -17,6 +17,27 @@ def example(out: Out) -> None:
     from dlvpm_dist.examples.writing import write_example
 
     _announce(write_example(out, write_lung))
+
+
+@app.command()
+def download(
+    names: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="NAME...",
+            help="Any of tcga_brca_769, genesets_gsea, scanb_brca_rna, tcga_acc_mini and her2st.",
+        ),
+    ],
+) -> None:
+    """Fetch the public data that the files in jobs/ read.
+
+    They go into the folder that DLVPM_REFERENCE_DATA names, or else into ~/dlvpm_data.
+    """
+    from dlvpm_dist.config.locations import reference_data_folder
+    from dlvpm_dist.examples import public_cohorts
+
+    with heartbeat("Downloading and converting"):
+        public_cohorts.download(names, reference_data_folder())
 
 
 @app.command()

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from dlvpm_dist import storage
+from dlvpm_dist.config.locations import advising_download
 from dlvpm_dist.config.section import Section
 from dlvpm_dist.errors import UserError
 
@@ -21,10 +22,12 @@ def fingerprint(*parts: Any) -> str:
 
 def file_fingerprint(location: str) -> str:
     """Name a user's file by its content, and a folder or a large file by sizes and times."""
-    if "" not in (sections := storage.matching(location)):
+    with advising_download(location):
+        sections = storage.matching(location)
+        if "" in sections and not storage.exists(location):
+            raise UserError(f"{location}: there is no such file or folder.")
+    if "" not in sections:
         return fingerprint({name: file_fingerprint(one) for name, one in sections.items()})
-    if not storage.exists(location):
-        raise UserError(f"{location}: there is no such file or folder.")
     is_folder = storage.is_folder(location)
     files = storage.file_infos(location) if is_folder else {"": storage.info(location)}
     if is_folder or files[""].size > _MOST_BYTES_HASHED:

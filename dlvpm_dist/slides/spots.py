@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 
 from dlvpm_dist import storage
 from dlvpm_dist.config.histology import Source
-from dlvpm_dist.config.locations import resolve_location
+from dlvpm_dist.config.locations import advising_download, resolve_location
 from dlvpm_dist.data.score_table import read_parquet
 from dlvpm_dist.errors import UserError, import_extra, some, suggestion
 from dlvpm_dist.readers import read_cells
@@ -27,7 +27,9 @@ _SPACE_RANGER_COLUMNS = ["sample", "in_tissue", "row", "column", "y", "x"]
 
 def list_sections(source: Source) -> list[SlideSource]:
     sections: list[SlideSource] = []
-    for name, location in storage.matching(source.location).items():
+    with advising_download(source.location):
+        files = storage.matching(source.location)
+    for name, location in files.items():
         image = source.image and (source.image.replace("*", name) if name else source.image)
         is_anndata = storage.base_name(location).endswith((".h5ad", ".zarr"))
         is_folder = storage.is_folder(location)

@@ -70,3 +70,19 @@ def test_help_and_a_mistake_import_nothing_heavy(tmp_path, arguments, status):
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert done.returncode == status and "typer" in imported and "Traceback" not in done.stderr
     assert not imported & {"torch", "ray", "mlflow", "pandas", "numpy", "pyarrow"}
+
+
+@pytest.mark.parametrize(
+    ("folder", "expected"),
+    [
+        ("/data/", "/data/a/rna.tsv"),
+        ("s3://bucket/data?region=x", "s3://bucket/data/a/rna.tsv?region=x"),
+        ("", "/home/user/dlvpm_data/a/rna.tsv"),
+    ],
+)
+def test_only_the_variable_of_public_data_is_expanded(load, monkeypatch, folder, expected):
+    monkeypatch.setenv("HOME", "/home/user")
+    monkeypatch.setenv("DLVPM_REFERENCE_DATA", folder)
+    job = load("views: {rna: $DLVPM_REFERENCE_DATA/a/rna.tsv, snv: $HOME/snv.maf}")
+    assert job.views["rna"].path == expected
+    assert job.views["snv"].path.endswith("/$HOME/snv.maf")
