@@ -7,8 +7,8 @@
     curves = analyze.tables("survival", "run", time="PFI.time", event="PFI")["kaplan_meier"]
     ratios = analyze.survival(model, held_out, clinical=table, time="PFI.time", event="PFI")
 
-Each key of a job's `analyses` is a function here. Its keywords are that analysis's keys, over any
-that the run's job gave. It returns the main table, and writes nothing.
+Each analysis is a function here, which returns its main table and writes nothing. Its keywords are
+the analysis's job keys, and they override any that the run's job gave.
 """
 
 import os
@@ -30,11 +30,12 @@ Folder = str | os.PathLike[str]
 def tables(
     analysis: str, folder: Folder | DLVPM, data: Any = None, **keys: Any
 ) -> dict[str, pd.DataFrame]:
-    """Give all of an analysis's tables.
+    """Return all the tables of the analysis with this name, as a dict.
 
-    With a `DLVPM`, `data` holds views, whose samples are tested unless it was fitted on them, and
-    `clinical` their table, which for a MuData is its `obs`. With a folder, attributions need a
-    user's own `encoders` again, by view.
+    `folder` is a run's folder or a fitted `DLVPM`. With a `DLVPM`, give views as `data` and their
+    clinical table as `clinical`, which for a MuData defaults to its `obs`. Only samples that the
+    model was not fitted on are tested. With a folder, the attributions of your own encoders need
+    those `encoders` again, by view.
     """
     if isinstance(folder, str | os.PathLike):
         encoders = keys.pop("encoders", data)

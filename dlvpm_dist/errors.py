@@ -9,7 +9,10 @@ from types import ModuleType
 
 
 class UserError(ValueError):
-    """Names the cause and the remedy. The command line prints it and exits with status 2."""
+    """A `ValueError` for a mistake in the input, whose message names the cause and the remedy.
+
+    The command line prints the message and exits with status 2.
+    """
 
 
 def suggestion(wrong: str, known: Iterable[str]) -> str:

@@ -35,7 +35,7 @@ def figure(folder: str | os.PathLike[str], name: str, ax: Axes | None = None) ->
 
 
 def path_model(correlations: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """Draw the views, joined by the mean of `DLVPM.correlations`."""
+    """Draw the path diagram, with each edge's mean correlation, from `DLVPM.correlations`."""
     edges = correlations.mean(axis=1).reset_index(name="r")
     views = list(dict.fromkeys([*edges["a"], *edges["b"]]))
     unknown = dict.fromkeys(["low", "high", "linear"], float("nan"))
@@ -50,7 +50,7 @@ def variance_explained(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
 def loadings(
     table: pd.DataFrame, view: str, dlv: int = 1, top: int = 12, ax: Axes | None = None
 ) -> Axes:
-    """Draw a view's features that go most with a DLV."""
+    """Draw a view's largest loadings on one DLV, from `DLVPM.loadings`."""
     rows = _where(table, "view", view).set_index("feature")
     strongest = _dlv(rows, dlv).sort_values(key=abs).tail(top).sort_values(ascending=False)
     return on_axes(charts.bars(strongest.index, strongest, f"Loading on DLV {dlv}"), ax)
@@ -68,14 +68,14 @@ def factors(
 
 
 def sample_map(table: pd.DataFrame, color: Any = None, ax: Axes | None = None) -> Axes:
-    """Draw up to 1,000 samples by t-SNE of their factors, by default in stable clusters."""
+    """Draw up to 1,000 samples by t-SNE of their factors, coloured by default by cluster."""
     places = _mapped(_factors(table))
     clusters = places["cluster"].mask(places["cluster"] == 0).astype("Int64")
     return on_axes(map_chart(places, clusters if color is None else _labels(color, places)), ax)
 
 
 def heat_map(table: pd.DataFrame, color: Any = None, ax: Axes | None = None) -> Axes:
-    """Draw up to 1,000 samples' factors, ordered by likeness, below a strip of their labels."""
+    """Draw up to 1,000 samples' factors, with similar samples together, below their labels."""
     table = _factors(table)
     table = table.sample(min(len(table), MOST_MAPPED), random_state=0)
     labels = table[[]] if color is None else _labels(color, table).to_frame(color.name or "label")

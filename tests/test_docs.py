@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+from dlvpm_dist import DLVPM
 from dlvpm_dist.analysis.registry import ANALYSES
 from dlvpm_dist.cli import make_app
 from dlvpm_dist.pipeline.job import load_job
@@ -46,9 +47,15 @@ def test_every_job_shown_is_valid(page, tmp_path):
         assert load_job(str(tmp_path / "job.yaml")).views
 
 
-def test_the_job_reference_follows_the_schema():
-    reference = runpy.run_path(str(ROOT / "docs/write_job_reference.py"))["reference"]()
-    assert (ROOT / "docs/job.md").read_text() == reference, "run docs/write_job_reference.py"
+@pytest.mark.parametrize("name", ["job", "api"])
+def test_a_generated_reference_follows_the_code(name):
+    script = f"docs/write_{name}_reference.py"
+    reference = runpy.run_path(str(ROOT / script))["reference"]()
+    assert (ROOT / f"docs/{name}.md").read_text() == reference, f"run {script}"
+
+
+def test_the_estimators_docstring_names_every_parameter():
+    assert [name for name in DLVPM().get_params() if f"`{name}`" not in DLVPM.__doc__] == []
 
 
 def test_links_lead_to_files_and_headings():
@@ -57,4 +64,5 @@ def test_links_lead_to_files_and_headings():
             target = page.parent / file if file else page
             assert target.exists(), f"{page.name} links to {file}"
             if anchor:
-                assert f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower()
+                headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+                assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]

@@ -148,7 +148,7 @@ def associate(
     method: Literal["pearson", "spearman"] = "pearson",
     patient_of: pd.Series | None = None,
 ) -> pd.DataFrame:
-    """One row for each view, DLV and column of `table`, over the samples that have a value.
+    """Test each view's DLVs against each column of `table`, in the samples that have a value.
 
     For numbers, `r` is the partial correlation. For categories it is the partial multiple
     correlation, which has no sign, with the F-test's p. `fdr` is over the whole result.

@@ -18,7 +18,7 @@ EVENTS_AT_ONCE = 256
 def concordance(
     risks: pd.DataFrame | pd.Series, outcome: pd.DataFrame, resamples: int = 2_000, seed: int = 0
 ) -> pd.DataFrame:
-    """One row for each column of held-out risks, with its difference from the first column."""
+    """Return Harrell's C for each column of held-out risks, and its difference from the first's."""
     require_draws(resamples, "resamples")
     risks = pd.DataFrame(risks).dropna()
     patients = shared_patients({"the risk scores": risks, "the survival data": outcome})

@@ -10,7 +10,7 @@ GROUP_NAMES = {2: ["low", "high"], 3: ["low", "middle", "high"], 4: ["Q1", "Q2",
 
 
 def kaplan_meier(score: pd.Series, outcome: pd.DataFrame, groups: int = 2) -> pd.DataFrame:
-    """The steps of each group's curve, with 95% bands, and the log-rank p in every row.
+    """Return the steps of each group's survival curve, with 95% bands and the log-rank p.
 
     Groups are quantiles of the score, a DLV or a held-out risk: no cut-point is searched for.
     """

@@ -132,8 +132,9 @@ def mediate(
     resamples: int = 5_000,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """One row for each source view (by default, every other view) and DLV.
+    """Test, for each DLV, whether the mediator view carries a source view's link to the outcome.
 
+    The sources are by default all the other views.
     `a` is the source's slope on the mediator, `b` the mediator's on the outcome given the source,
     and `indirect` their product. Intervals are 95% percentile intervals over resamples.
     Columns that end in `via_source` and `via_outcome` put that view in the middle instead.

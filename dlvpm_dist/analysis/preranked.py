@@ -23,7 +23,7 @@ def enrich_loci(
     permutations: int = 10_000,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """`enrich` for each DLV of one view's `find_loci` table, ranked by the signed statistic."""
+    """Run `enrich` for each DLV of one view's `find_loci` table, ranked by the signed statistic."""
     rankings = loci.pivot(index="feature", columns="dlv", values="statistic")
     pages = {
         dlv: enrich(rankings[dlv], gene_sets, min_size, max_size, permutations, seed)
@@ -40,7 +40,7 @@ def enrich(
     permutations: int = 10_000,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """One row for each set whose `size`, counting ranked genes only, is within the limits."""
+    """Test gene sets for enrichment in a ranked list. A set's size counts ranked genes only."""
     require_draws(permutations, "permutations")
     ranking = ranking[np.isfinite(ranking)].rename(index=str)
     # Ties fall in a seeded random order: a file's own order often keeps gene families together.

@@ -105,7 +105,7 @@ def bin_transcripts(
     alignment: np.ndarray,
     pixel_size: float,
 ) -> pd.DataFrame:
-    """Counts as tiles by genes, from batches with `gene` and with `x`, `y` in microns.
+    """Count each tile's transcripts by gene, from tables of `gene`, `x` and `y` in microns.
 
     `tiles` gives each square's corner `x`, `y` and side `extent` in the slide's level-0 pixels.
     `alignment` is the 3 x 3 matrix that Xenium Explorer exports, from those pixels to Xenium's

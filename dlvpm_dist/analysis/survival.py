@@ -194,7 +194,7 @@ def hazard_ratios(
     covariates: pd.DataFrame | None = None,
     confounds: pd.DataFrame | None = None,
 ) -> pd.DataFrame:
-    """One row for each term of one Cox model, with Efron's ties and 95% Wald intervals.
+    """Fit one Cox model with Efron's ties, and return each term's ratio and 95% Wald interval.
 
     A DLV's ratio is per standard deviation, and a covariate's per unit. `fdr` is over the DLVs.
     `joint_p` tests all the DLVs together, beyond the covariates, by the likelihood ratio.
@@ -251,7 +251,7 @@ def cross_validated_risk(
     folds: int = 5,
     seed: int = 0,
 ) -> pd.Series:
-    """Out-of-fold risk within one cohort, such as one that a model was applied to."""
+    """Return out-of-fold risks within one cohort, such as one that a model was applied to."""
     patients = shared_patients({"the scores": dlvs, "the survival data": outcome})
     require_events(outcome.loc[patients], folds)
     return pd.concat(

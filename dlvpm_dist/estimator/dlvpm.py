@@ -45,19 +45,40 @@ Encoder = str | nn.Module
 
 @dataclass(eq=False, repr=False)
 class DLVPM(BaseEstimator):
-    """Deep latent variable path modelling.
+    """Learn deep latent variables (DLVs) on which several views of the same samples agree.
 
-    `views` maps names to DataFrames or AnnData, which are aligned by their index, or to arrays
-    of equal length, where a row of NaN marks a view that a sample lacks. A MuData works too.
+    Every method's `views` is a MuData, or a dict from each view's name to its data. DataFrames,
+    AnnData and file paths are aligned by their sample IDs. Arrays must list the same samples in
+    the same order, with a row of NaN where a sample lacks the view. `confounds` is a table with a
+    column for each confound, or names columns of a MuData's `obs`. A method's `**options` are
+    those of `transform`.
 
-    The parameters are the job keys of the same names, and None stands for the job's default.
-    `preprocess` is the key `transform`. It, `counts`, `log`, `top_variance`, `sparsity`, `encoder`,
-    `encoder_options`, `dropout`, `input_noise`, `l1` and `l2` take one value or a dict by view,
-    and `only_features` a dict.
-    An encoder may be an `nn.Module`, which is copied, and `edges` may be a path matrix.
+    Each parameter is the job key of the same name, and None stands for that key's default.
 
-    After `fit`: `views_`, `feature_names_` (by view), `history_` and `account_`. With
-    `n_dlvs="auto"`, `n_dlvs_found_` is the number that added something, which may be 0.
+    - `n_dlvs`: the number of DLVs, or `"auto"` to let validation choose.
+    - `edges`: the linked views, as pairs, pairs with a weight, or a symmetric path matrix. By
+      default all pairs are linked.
+    - `targets`: the outcomes in `y` and their keys, by name.
+    - `preprocess` (the job key `transform`), `counts`, `log`, `top_variance` and `sparsity`: the
+      preprocessing. Each takes one value, or a dict by view. `only_features` takes a dict.
+    - `encoder`, `encoder_options`, `dropout`, `input_noise`, `l1` and `l2`: the encoders. Each
+      takes one value, or a dict by view. An encoder may be an `nn.Module`, which is copied.
+    - `objective`, `orthogonalization`, `whitening`, `momentum`, `start`, `shrinkage` and `blend`:
+      the keys of a job's `model`.
+    - `epochs`, `patience`, `batch_size`, `learning_rate`, `decay` and `device`: the keys of a
+      job's `train`.
+    - `preset`: `"paper"` makes the published settings the defaults.
+    - `workers`: the number of Ray workers. 0 trains in this process.
+    - `seed`: it decides the validation samples, the first weights, the batches and the noise.
+    - `verbose`: whether to show the progress of training.
+
+    `fit` sets these attributes.
+
+    - `views_`: the names of the views.
+    - `feature_names_`: the features that the model uses, by view.
+    - `history_`: the loss and validation figures of each epoch.
+    - `account_`: notes on how the data were read, and on what was left out.
+    - `n_dlvs_found_`: with `n_dlvs="auto"`, the number of DLVs that held up, which may be 0.
     """
 
     n_dlvs: int | Literal["auto"] = 5
@@ -95,10 +116,11 @@ class DLVPM(BaseEstimator):
     verbose: bool = False
 
     def fit(self, views: Any, y: Any = None, *, confounds: Any = None) -> Self:
-        """Fit on all the samples given. Each column of the table `confounds` is one.
+        """Fit the model to these samples, and return it. No test set is held out.
 
-        `y` holds outcomes to guide the DLVs and to predict. Each of its columns is one, and `time`
-        with `event` is the censored time `survival`, unless the parameter `targets` says otherwise.
+        `y` holds outcomes, which guide the DLVs and which the model learns to predict. Each column
+        is a target, except that `time` and `event` together are the censored target `survival`.
+        The parameter `targets` overrides this.
         """
         with heartbeat("Fitting the model", self.verbose):
             self._fit(views, y, confounds)
@@ -143,13 +165,17 @@ class DLVPM(BaseEstimator):
         check_scale: bool | None = None,
         min_coverage: float | None = None,
     ) -> Any:
-        """The DLVs of any of the views, with a row for each row given: an array for an array,
-        else a DataFrame. Without `confounds`, everyone gets their average effect.
+        """Return the DLVs of each view that is given, as a dict by view.
 
-        Features match by name. A view is refused if they carry under `min_coverage` (0.3) of the
-        model's weight. A row's DLVs depend on that row alone, except in a transfer, which
-        normalises and orthogonalises within the rows given. By default that is done, with a
-        warning, for a view on another scale than in training; `transfer=False` refuses instead.
+        Each has a row for each row given, and is an array for an array and else a DataFrame.
+        Features are matched by name. Without `confounds`, every sample gets their average effect.
+
+        - `transfer`: True normalises and orthogonalises within the rows given, so that a sample's
+          DLVs depend on the other samples. By default this is done, with a warning, only for a
+          view on another scale than in training. False refuses such a view.
+        - `check_scale`: False takes the data to be on the scale of training.
+        - `min_coverage`: a view is refused if its features carry less than this share of the
+          model's weight. The default is 0.3.
         """
         options = _scoring(transfer=transfer, check_scale=check_scale, min_coverage=min_coverage)
         named, table = self._inputs(views, confounds)
@@ -161,25 +187,26 @@ class DLVPM(BaseEstimator):
         return list(scores.values()) if isinstance(views, list | tuple) else scores
 
     def fit_transform(self, views: Any, y: Any = None, *, confounds: Any = None) -> Any:
+        """Fit the model, and return the DLVs of its training samples as `transform` does."""
         self.fit(views, y, confounds=confounds)
         return self.transform(views, confounds=confounds, check_scale=False)
 
     def factors(self, views: Any, *, confounds: Any = None, **options: Any) -> pd.DataFrame:
-        """Give one row for each sample, in which its views count by how reliable they are.
+        """Return a table of samples by DLVs, which combines the views that each sample has.
 
-        Options as in `transform`, here and below.
+        The more reliable a view is, the more it counts.
         """
         return factor_frame(self._bundle, self._read(views, confounds, options)[0])
 
     def loadings(self, views: Any, *, confounds: Any = None, **options: Any) -> pd.DataFrame:
-        """Give each feature's correlation with its view's DLVs, in these samples."""
+        """Return each feature's correlation with its view's DLVs, in these samples."""
         moments = feature_moments(self._read(views, confounds, options)[0])
         return loading_table(moments, self.feature_names_)
 
     def variance_explained(
         self, views: Any, *, confounds: Any = None, **options: Any
     ) -> pd.DataFrame:
-        """Give each DLV's share `r2` of each view's variance, best judged on held-out samples."""
+        """Return the share `r2` of each view's variance that each DLV explains in these samples."""
         return variance_table(feature_moments(self._read(views, confounds, options)[0]))
 
     def annotate(
@@ -193,8 +220,9 @@ class DLVPM(BaseEstimator):
     ) -> None:
         """Write the results into a MuData and its modalities, or into the AnnData of one `view`.
 
-        They are `obsm["X_dlvpm"]`, `varm["dlvpm_loadings"]`, the variance explained in
-        `uns["dlvpm"]`, and any `obsm["dlvpm_predictions"]`.
+        The DLVs go to `obsm["X_dlvpm"]`, the loadings to `varm["dlvpm_loadings"]`, the variance
+        explained to `uns["dlvpm"]`, and any predicted outcomes to `obsm["dlvpm_predictions"]`.
+        `key` takes the place of `dlvpm` in these names.
         """
         if not (hasattr(data, "mod") or (hasattr(data, "obsm") and view)):
             raise UserError("Give a MuData, or an AnnData and the name of its view.")
@@ -216,11 +244,11 @@ class DLVPM(BaseEstimator):
     def predict(
         self, views: Any, target: str | None = None, *, confounds: Any = None, **options: Any
     ) -> pd.DataFrame:
-        """Predict the outcomes of `fit`, or one `target`, from any of the views.
+        """Predict the outcomes, or a missing view, from any of the views.
 
-        A label comes with its classes' probabilities, and a censored time as a log relative hazard.
-        If `target` is a view it comes in its own units, and `prediction_accuracy` says which of
-        its features to trust.
+        `target` names one outcome or one view. By default all outcomes are predicted. A label comes
+        with each class's probability, and a censored time as a log relative hazard. A view comes in
+        its own units, and `prediction_accuracy` says which of its features to trust.
         """
         outcomes = self._bundle.outcomes
         if target is None or (outcomes and target in outcomes.models):
@@ -234,7 +262,10 @@ class DLVPM(BaseEstimator):
     def validate(
         self, views: Any, y: Any = None, *, confounds: Any = None, **options: Any
     ) -> dict[str, pd.DataFrame]:
-        """Judge the predicted outcomes of held-out samples: their `accuracy` and `calibration`."""
+        """Compare the predicted outcomes of held-out samples with their true outcomes `y`.
+
+        Returns the tables `accuracy` and `calibration`, as a dict. Nothing is refitted.
+        """
         models = self._predictor.models
         outcomes = targets.outcome_table(y, views, inputs.named_views(views, self.views_), models)
         scored, clinical = self._read(views, confounds, options, outcomes)
@@ -246,41 +277,51 @@ class DLVPM(BaseEstimator):
         return tables
 
     def prediction_accuracy(self, target: str) -> pd.DataFrame:
-        """Each feature's held-out correlation with its prediction: `r` from all the other views,
-        and `r_from_VIEW` from each alone. Logged views are judged on the log scale."""
+        """Return how well each feature of the view `target` is predicted in held-out samples.
+
+        `r` is its correlation with the prediction from all the other views, and `r_from_VIEW` with
+        that from one view alone. Logged views are judged on the log scale.
+        """
         self.bundle_ = with_predictor(self._bundle, [target], self._training)
         assert self.bundle_.predictor
         return self.bundle_.predictor.target(target).accuracy
 
     def score(self, views: Any, y: Any = None, *, confounds: Any = None, **options: Any) -> float:
-        """The redundancy-free mean correlation over edges and DLVs. Options as in `transform`."""
+        """Return the correlation between linked views, averaged over edges and DLVs.
+
+        Each DLV is first cleared of the earlier DLVs of its own view.
+        """
         return self._agreement(views, confounds, options).score
 
     def bits(self, views: Any, y: Any = None, *, confounds: Any = None, **options: Any) -> float:
-        """What one view's DLVs say about which sample of a linked view is its match.
+        """Return a lower bound on the mutual information between linked views' DLVs, in bits.
 
-        Compare models by this: a bent copy of a factor raises `score`, but earns no bits. As a
-        scikit-learn scorer, it is `scoring=DLVPM.bits`. Options as in `transform`.
+        Compare models by this, on the same samples. A DLV that is only a nonlinear function of an
+        earlier one raises `score`, but adds no bits. For scikit-learn, use `scoring=DLVPM.bits`.
         """
         return self._agreement(views, confounds, options).bits
 
     def foscttm(self, views: Any, *, confounds: Any = None, **options: Any) -> float:
-        """The share of samples closer than the true match. Options as in `transform`."""
+        """Return the fraction of samples that lie closer than a sample's match in a linked view.
+
+        0 is best, and 0.5 is chance.
+        """
         return self._agreement(views, confounds, options).foscttm
 
     def correlations(self, views: Any, *, confounds: Any = None, **options: Any) -> pd.DataFrame:
-        """Pearson's r for each edge and DLV. Options as in `transform`."""
+        """Return Pearson's r between linked views, as a table of edges by DLVs."""
         agreement = self._agreement(views, confounds, options)
         index = pd.MultiIndex.from_tuples([edge[:2] for edge in agreement.edges], names=["a", "b"])
         return pd.DataFrame(agreement.correlations, index, self.get_feature_names_out())
 
     def get_feature_names_out(self, input_features: None = None) -> np.ndarray:
+        """Return the names of the DLVs: `dlv1`, `dlv2` and so on."""
         return np.array(dlv_names(self._bundle.architecture.n_dlvs), object)
 
     def save(self, folder: str | os.PathLike[str], predicts: Sequence[str] = ()) -> None:
-        """Save the model in a folder or at a URI. It replaces only an earlier model.
+        """Save the model in a folder or at a URI. Only an earlier model is ever replaced.
 
-        It can then predict the views in `predicts`, and any that it has predicted already.
+        The saved model can predict the views in `predicts`, and any that it has predicted already.
         """
         self.bundle_ = with_predictor(self._bundle, list(predicts), self._training)
         self.bundle_.save_in_place(os.fspath(folder))
@@ -370,9 +411,9 @@ class DLVPM(BaseEstimator):
 
 
 def load(folder: str | os.PathLike[str], encoders: Mapping[str, Encoder] | None = None) -> DLVPM:
-    """A fitted `DLVPM` from a saved model or a run's folder.
+    """Return the fitted `DLVPM` in a saved model or in a run's folder.
 
-    No code is run from the files. If views were trained with your own encoders, give them again.
+    No code is run from the files. If you trained with your own `encoders`, give them again by view.
     """
     bundle = Bundle.load(os.fspath(folder), encoders)
     estimator = DLVPM()

@@ -15,7 +15,7 @@ _SPOT_PIXELS, _SPOTS_ACROSS, _GENES = 224, 6, 200
 
 
 def simulate_cells(cells: int = 500, seed: int = 0) -> Any:
-    """Give a MuData like that of a CITE-seq experiment.
+    """Return a MuData like that of a CITE-seq experiment.
 
     `rna` and `protein` hold raw counts, and `obs` has each cell's `cell_type` and `batch`.
     """

@@ -30,6 +30,16 @@ _HISTOLOGY = {
 
 @dataclass(frozen=True)
 class Simulation:
+    """A cohort whose views share known factors, as `dlvpm simulate` writes it.
+
+    `noise` and `site_effect` are standard deviations, and `missing` is the share of samples that
+    lack each view but the first. With `nonlinear`, the second view sees the size of the last factor
+    and not its sign. `slides` adds a small slide for each patient to what `write` writes.
+
+    The attribute `clinical` is a table of `site`, `age`, `subtype`, `time` and `event`, and `truth`
+    holds the factors.
+    """
+
     samples: int = 600
     features: int = 200
     views: int = 3
@@ -38,10 +48,8 @@ class Simulation:
     missing: float = 0
     site_effect: float = 0.5
     nonlinear: bool = False
-    """The second view then sees only the size of the last factor, and not its sign."""
     seed: int = 0
     slides: bool = False
-    """Add a histology view, with one small slide for each patient."""
 
     @property
     def names(self) -> list[str]:
@@ -69,10 +77,11 @@ class Simulation:
         return pd.DataFrame(columns, self.truth.index)
 
     def tables(self) -> dict[str, pd.DataFrame]:
+        """Return each view as a table of samples by features."""
         return {name: pd.concat(self._blocks(i)) for i, name in enumerate(self.names)}
 
     def write(self, folder: str) -> str:
-        """Write the cohort, and return its job file."""
+        """Write the cohort and a job for it, and return the job file's path."""
         return write_example(folder, self._write_files)
 
     def _write_files(self, folder: str) -> None:
