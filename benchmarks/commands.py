@@ -1,57 +1,91 @@
-"""Each command from start to exit, on a usual cohort and on one that is larger in each way.
+"""Each command from start to exit, and each call from Python, at a usual size and ten times it.
 
-python benchmarks/commands.py [usual] [patients] [features] [views] [dlvs]
+python benchmarks/commands.py [usual] [patients] [features] [views]
 """
 
 import tempfile
+from pathlib import Path
 
-from measuring import dlvpm, run_parts
+import numpy as np
+from measuring import dlvpm, run_parts, timed
 
+from dlvpm_dist import DLVPM, analyze, load
 from dlvpm_dist.examples.simulation import Simulation
 
 
-def time_commands(name, samples=600, features=2000, views=2, dlvs=5):
+def write_gene_sets(path, features):
+    random = np.random.default_rng(0)
+    genes = [f"rna{j:0{len(str(features))}d}" for j in range(features)]
+    sets = ([f"set{k}", "", *random.choice(genes, 100, replace=False)] for k in range(50))
+    Path(path).write_text("\n".join(map("\t".join, sets)))
+
+
+def command_times(cohort, folder):
+    job, run = cohort.write(f"{folder}/in"), f"{folder}/run"
+    write_gene_sets(f"{folder}/sets.gmt", cohort.features)
+    rna = f"--view=rna={next(Path(folder, 'in').glob('rna*'))}"
+    of_job = [job, "--out", run, "--set=model.n_dlvs=5", "--set=mlflow=false"]
+    commands = {
+        "prepare": of_job,
+        "train": of_job,
+        "report": [run],
+        "loci": [run],
+        "gsea": [run, "--view=rna", f"--gene-sets={folder}/sets.gmt"],
+        "mediation": [run, "--mediator=methylation", "--outcome=mirna"],
+        "survival": [run, "--time=time", "--event=event"],
+        "association": [run],
+        "probe": [run, "--labels=subtype"],
+        "predictability": [run],
+        "attributions": [run],
+        "apply": [run, rna, "--out", f"{folder}/scored"],
+        "predict": [run, rna, "--target=mirna", "--out", f"{folder}/predicted"],
+    }
+    return {command: dlvpm(command, *rest) for command, rest in commands.items()}
+
+
+def call_times(cohort, folder):
+    views, clinical = cohort.tables(), cohort.clinical
+    is_test = np.arange(cohort.samples) % 5 == 0
+    training, test = ({n: t[rows] for n, t in views.items()} for rows in (~is_test, is_test))
+    model = DLVPM(device="cpu")
+    calls = {
+        "fit": lambda: model.fit(training, clinical[["subtype"]]),
+        "transform": lambda: model.transform(test),
+        "bits": lambda: model.bits(test),
+        "loadings": lambda: model.loadings(test),
+        "predict, outcomes": lambda: model.predict(test),
+        "predict, a view": lambda: model.predict({"rna": test["rna"]}, "mirna"),
+        "analyze.loci": lambda: analyze.loci(model, test, views="rna"),
+        "save": lambda: model.save(f"{folder}/model"),
+        "load": lambda: load(f"{folder}/model"),
+    }
+    return {name: timed(call)[0] for name, call in calls.items()}
+
+
+def time_everything(samples=600, features=2000, views=3):
+    cohort = Simulation(samples, features, views)
+    print(f"{samples:,} patients, {views} views of {features:,} features")
     with tempfile.TemporaryDirectory() as folder:
-        job = Simulation(samples, features, views).write(f"{folder}/in")
-        run, rna = f"{folder}/run", "rna" if samples * features > 2**23 else "rna.tsv"
-        of_job = [job, "--out", run, f"--set=model.n_dlvs={dlvs}", "--set=mlflow=false"]
-        commands = {
-            "prepare": of_job,
-            "train": of_job,
-            "report": [run],
-            "loci": [run],
-            "survival": [run, "--time=time", "--event=event"],
-            "association": [run],
-            "probe": [run, "--labels=subtype"],
-            "attributions": [run],
-            "apply": [run, f"--view=rna={folder}/in/{rna}", "--out", f"{folder}/new"],
-        }
-        if dlvs > 50:  # A Cox model of so many terms needs more events than the test patients have.
-            del commands["survival"]
-        times = (f"{command} {dlvpm(command, *rest):.1f}" for command, rest in commands.items())
-        print(f"{name}, in seconds: {', '.join(times)}")
+        for times in (command_times, call_times):
+            print("; ".join(f"{name} {s:.2f}" for name, s in times(cohort, folder).items()))
 
 
 def usual():
     print(f"--help: {dlvpm('--help'):.2f} s")
-    time_commands("600 patients, 2 views of 2,000 features, 5 DLVs")
+    time_everything()
 
 
 def patients():
-    time_commands("6,000 patients", samples=6000)
+    time_everything(samples=6000)
 
 
 def features():
-    time_commands("20,000 features", features=20_000)
+    time_everything(features=20_000)
 
 
 def views():
-    time_commands("10 views", views=10)
-
-
-def dlvs():
-    time_commands("128 DLVs and 1,000 patients", samples=1000, dlvs=128)
+    time_everything(views=10)
 
 
 if __name__ == "__main__":
-    run_parts(usual, patients, features, views, dlvs)
+    run_parts(usual, patients, features, views)

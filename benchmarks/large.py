@@ -1,6 +1,6 @@
 """Real cohorts of 7,000 to 70,000 samples beside peers, and 200,000 sparse cells.
 
-python benchmarks/large.py [ours] [peers] [totalvi] [first_release] [many_cells]
+python benchmarks/large.py [ours] [peers] [totalvi] [many_cells]
 
 Peers get what their users would give them: counts scaled to the median depth and logged, all
 features scaled, and each view cut to 100 principal components. Their times include that.
@@ -8,8 +8,6 @@ features scaled, and each view cut to 100 principal components. Their times incl
 
 import json
 import logging
-import subprocess
-import sys
 import tempfile
 import warnings
 from pathlib import Path
@@ -18,8 +16,8 @@ import numpy as np
 import pandas as pd
 import torch
 from anndata import AnnData
-from large_cohorts import LARGE_COHORTS, cortex, pbmc
-from measuring import reference_data, run_parts, timed
+from large_cohorts import LARGE_COHORTS, pbmc
+from measuring import measured_dlvpm, run_parts, timed
 from scipy import sparse
 from sklearn.decomposition import PCA
 from sklearn.kernel_approximation import Nystroem
@@ -33,14 +31,6 @@ from dlvpm_dist.maths.agreement import Agreement
 
 N_DLVS, SEEDS, COMPONENTS = 10, (0, 1, 2), 100
 PEER_STEPS, PEER_BATCH = 1500, 256
-FIRST_RELEASE = "5e3122d"
-_MEASURE = """
-import resource, subprocess, sys, time
-started = time.perf_counter()
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
-usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e9, time.perf_counter() - started)
-"""
 
 
 def figures(cohort, first, second):
@@ -178,32 +168,6 @@ def totalvi(epochs=46):
     )
 
 
-def measured_run(job, out, source=None):
-    """Of `dlvpm run` with its MLflow process: CPU seconds, peak gigabytes and elapsed seconds."""
-    # A child's peak counts the memory of the process that started it, so that must be small.
-    command = [sys.executable, "-c", _MEASURE, sys.executable, "-m", "dlvpm_dist", "run", job]
-    done = subprocess.run([*command, "--out", out], cwd=source, stdout=subprocess.PIPE, check=True)
-    return [*map(float, done.stdout.split())]
-
-
-def first_release():
-    with tempfile.TemporaryDirectory() as name:
-        folder, cohort = Path(name), cortex()
-        (folder / "test.txt").write_text("\n".join(cohort.labels.index[cohort.is_test]))
-        views = dict.fromkeys(cohort.views, str(reference_data("snare_cortex", "cortex.h5mu")))
-        job = {"views": views, "split": {"test_ids": "test.txt"}, "model": {"n_dlvs": N_DLVS}}
-        (folder / "job.yaml").write_text(json.dumps(job))
-        archive = ["git", "archive", FIRST_RELEASE, "dlvpm_dist"]
-        tar = subprocess.run(
-            archive, cwd=Path(__file__).parents[1], capture_output=True, check=True
-        )
-        subprocess.run(["tar", "x"], input=tar.stdout, cwd=folder, check=True)
-        now = measured_run(folder / "job.yaml", folder / "now")
-        then = measured_run(folder / "job.yaml", folder / "then", source=folder)
-    for unit, ours, old in zip(("CPU-seconds", "GB", "seconds"), now, then, strict=True):
-        print(f"cortex, {unit}: {ours:.2f}; {FIRST_RELEASE} takes {old:.2f}: {old / ours:.1f}x")
-
-
 def write_cells(path, states, width, per_cell, random):
     """Counts of about `per_cell` reads, from one of 12 profiles, at varying depths."""
     profiles = random.lognormal(0, 1, width) * random.lognormal(0, 0.7, (12, width))
@@ -223,7 +187,7 @@ def write_cells(path, states, width, per_cell, random):
 
 def many_cells():
     """Two views of 20,000 features, of which about 5% and 1% are nonzero."""
-    for n_cells in (50_000, 100_000, 200_000):
+    for n_cells in (20_000, 200_000):
         with tempfile.TemporaryDirectory() as name:
             folder, random = Path(name), np.random.default_rng(0)
             states = random.integers(12, size=n_cells)
@@ -231,10 +195,12 @@ def many_cells():
                 write_cells(folder / f"{view}.h5ad", states, 20_000, per_cell, random)
             job = {"views": {v: f"{v}.h5ad" for v in ("rna", "atac")}, "model": {"n_dlvs": N_DLVS}}
             (folder / "job.yaml").write_text(json.dumps(job))
-            seconds, gigabytes, _ = measured_run(folder / "job.yaml", folder / "run")
+            _, seconds, gigabytes = measured_dlvpm(
+                "run", folder / "job.yaml", "--out", folder / "run"
+            )
             bits = json.loads((folder / "run/metrics.json").read_text())["test"]["bits"]
         print(f"{n_cells:,} cells: {seconds:.0f} CPU-seconds, {gigabytes:.2f} GB, {bits:.2f} bits")
 
 
 if __name__ == "__main__":
-    run_parts(ours, peers, totalvi, first_release, many_cells)
+    run_parts(ours, peers, totalvi, many_cells)

@@ -3,14 +3,32 @@
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections import defaultdict
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 from dlvpm_dist import __version__
+
+PROJECT, FIRST_RELEASE = Path(__file__).resolve().parents[1], "5e3122d"
+# A child's peak counts the memory of the process that started it, so that must be a small one.
+_MEASURE = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e9)
+"""
+
+
+class Usage(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    gigabytes: float
 
 
 def reference_data(*names):
@@ -33,6 +51,24 @@ def dlvpm(*arguments):
 
 def _command(arguments):
     return [sys.executable, "-m", "dlvpm_dist", *map(str, arguments)]
+
+
+def measured_dlvpm(*arguments, source=PROJECT):
+    """What a command takes, with the package that lies in the folder `source`."""
+    command = [sys.executable, "-c", _MEASURE, *_command(arguments)]
+    done = subprocess.run(command, cwd=source, stdout=subprocess.PIPE, check=True)
+    return Usage(*map(float, done.stdout.split()))
+
+
+@contextmanager
+def first_release():
+    """A folder that holds the first release's package and jobs."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive = ["git", "archive", FIRST_RELEASE, "dlvpm_dist", "jobs"]
+        tar = subprocess.run(archive, cwd=PROJECT, capture_output=True, check=True)
+        subprocess.run(["tar", "x"], input=tar.stdout, cwd=folder, check=True)
+        subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
+        yield Path(folder)
 
 
 def watched_dlvpm(*arguments):

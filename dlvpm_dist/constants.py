@@ -26,6 +26,9 @@ SAMPLES_FOR_FEATURE_WEIGHTS = 250
 
 WIDEST_KEPT_WHOLE = 512
 """Features. Up to here every component is kept, as the weak ones still tell samples apart."""
+WIDEST_IN_FULL_PRECISION = 50_000
+"""Features. A wider view's weights and normal scores are rounded to 16 bits, which halves its saved
+model. Over so many features the errors cancel."""
 COMPONENTS = 96
 """Principal components of a wider view."""
 TARGETS = 24
@@ -75,8 +78,11 @@ SMALL_COHORT = (500, 1000)
 network cannot match the closed form, but a little of one still makes its DLVs less noisy."""
 REFINING_SHARE, REFINING_KERNEL = 0.07, (0.1, 0.1)
 """More of the network loses bits, and a sharper kernel loses correlation. These raise both."""
-REFINING_EPOCHS, REFINING_BATCH_SIZE, REFINING_COMPONENTS = 40, 128, 64
-"""Training is short, since it is most of a small cohort's time."""
+REFINING_EPOCHS, REFINING_BATCH_SIZE = 20, 128
+REFINING_COMPONENTS, REFINING_WIDTH = 64, 64
+"""The network is small and its training short, since it is most of a small cohort's time."""
+REFINING_RATE_FACTOR = 20
+"""As `RATE_FACTOR`, for so few steps."""
 START_NOISE = 1.5
 """On each linear DLV in training, by how far it could have been fitted by chance. Without it the
 start would look perfect on training samples, and leave the network nothing to learn."""

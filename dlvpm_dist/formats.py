@@ -8,8 +8,8 @@ from dlvpm_dist import storage
 from dlvpm_dist.errors import UserError
 
 VERSIONS = {
-    "model": 2,
-    "cohort": 2,
+    "model": 3,
+    "cohort": 3,
     "run": 2,
     "apply": 1,
     "analysis": 2,
@@ -43,6 +43,8 @@ def _cohort_from_1(cohort: Manifest) -> Manifest:
 
 _MIGRATIONS: Migrations = {
     ("model", 1): _model_from_1,
+    ("model", 2): lambda model: model,  # Its architecture has no `refines`, and no array 16 bits.
+    ("cohort", 2): lambda cohort: cohort,
     ("cohort", 1): _cohort_from_1,
     ("embedder", 1): lambda embedder: embedder,  # The backbone's new keys have defaults.
     ("analysis", 1): lambda analysis: analysis | {"outdated": True},

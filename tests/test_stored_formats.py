@@ -12,7 +12,7 @@ from dlvpm_dist import UserError, analyze, load, run
 from tests.commands import contents
 
 
-@pytest.fixture(params=["version1", "version2"])
+@pytest.fixture(params=["version1", "version2", "version3"])
 def stored(request, tmp_path):
     return shutil.copytree(Path(__file__).parent / "stored" / request.param, tmp_path / "stored")
 
@@ -53,4 +53,4 @@ def test_a_stored_run_can_be_compared_with_other_methods(stored):
 def test_a_version_1_cohort_is_prepared_afresh_to_train_a_new_model(tmp_path):
     stored = shutil.copytree(Path(__file__).parent / "stored/version1", tmp_path / "stored")
     run(stored / "job.yaml", stored / "run", overwrite=True)
-    assert json.loads((stored / "run/cohort/cohort.json").read_text())["version"] == 2
+    assert json.loads((stored / "run/cohort/cohort.json").read_text())["version"] == 3

@@ -1,7 +1,6 @@
 """Integrated gradients (Sundararajan et al. 2017): each feature's share of one sample's DLVs."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -23,11 +22,12 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 STEPS = (32, 128, 512, 2048)
-STEPS_AT_ONCE = 256
 TOLERANCE = 0.01
 
 Scorer = Callable[["Tensor"], "Tensor"]
-_PATIENTS_AT_ONCE = 32
+_CELLS_AT_ONCE, _CELLS_ON_PATHS = 2**23, 2**18
+# A hidden layer is about this wide, however few its inputs.
+_WIDTH = 256
 
 
 class Attributions(Analysis):
@@ -62,14 +62,17 @@ class Attributions(Analysis):
         for view in self.views or run.omics_views:
             number, features = bundle.view_number(view), run.features(view, patients)
             average = column_means(sample.views[number][sample.present[:, number]])
-            score, total = partial(bundle.network.scores, number), 0
-            for start in range(0, len(features), _PATIENTS_AT_ONCE):
-                inputs = features.iloc[start : start + _PATIENTS_AT_ONCE]
-                shares = integrated_gradients(score, inputs, average, dlvs)
+            (score, directions), total = bundle.network.after_projection(number), np.zeros(0)
+            at_once = max(1, _CELLS_AT_ONCE // (len(dlvs) * features.shape[1]))
+            for start in range(0, len(features), at_once):
+                inputs = features.iloc[start : start + at_once]
+                shares = integrated_gradients(score, inputs, average, dlvs, directions)
                 tops.append(top_attributions(shares, self.top).assign(view=view))
-                total += shares.abs().groupby("dlv", sort=False).sum()
-            if isinstance(total, pd.DataFrame):
-                mean = top_attributions(total / len(features), features.shape[1])
+                sizes = np.abs(shares.to_numpy()).reshape(len(inputs), len(dlvs), -1).sum(0)
+                total = total + sizes if start else sizes
+            if len(features):
+                sizes = pd.DataFrame(total, pd.Index(dlvs, name="dlv"), features.columns)
+                mean = top_attributions(sizes / len(features), features.shape[1])
                 means.append(mean.assign(view=view, patients=len(features)))
         if not tops:
             raise UserError(f"None of those views was measured in {some(patients)}.")
@@ -108,11 +111,14 @@ def integrated_gradients(
     inputs: pd.DataFrame,
     baseline: np.ndarray | None = None,
     dlvs: Sequence[str] = (),
+    directions: Tensor | None = None,
 ) -> pd.DataFrame:
     """Rows (sample, dlv) by features. Each row sums to that DLV less the baseline's DLV.
 
     `score` maps float32 [rows, features] to [rows, dlvs], each row on its own. The default
     baseline of zeros is the average training sample when the inputs are standardised.
+    If a model first projects the features on `directions` [features, columns], give those, and let
+    `score` take the projections: the integral then costs the same at any width.
     Steps are added, sample by sample, until the sums are right to 1% of the largest DLV.
     """
     import torch
@@ -121,21 +127,24 @@ def integrated_gradients(
     if inputs.empty or not values.isfinite().all():
         raise UserError("Attributions need at least one sample, and no missing values.")
     start = torch.tensor(np.zeros(values.shape[1]) if baseline is None else baseline).float()
-    every = dlv_names(score(start[None]).shape[1])
+    origin, ends = (each if directions is None else each @ directions for each in (start, values))
+    every = dlv_names(score(origin[None]).shape[1])
     dlvs = dlvs or every
     columns = [every.index(dlv) for dlv in dlvs]
-    shares = [
-        _converged(lambda rows: score(rows)[:, columns], start, end, name)
-        for name, end in zip(inputs.index, values, strict=True)
-    ]
+    gradients = _converged(lambda rows: score(rows)[:, columns], origin, ends, inputs.index)
+    gradients = gradients if directions is None else gradients @ directions.T
+    shares = gradients.mul_((values - start)[:, None]).flatten(0, 1)
     rows = pd.MultiIndex.from_product([inputs.index, dlvs], names=["sample", "dlv"])
-    return pd.DataFrame(torch.cat(shares).numpy(), rows, inputs.columns)
+    return pd.DataFrame(shares.numpy(), rows, inputs.columns)
 
 
 def top_attributions(attributions: pd.DataFrame, count: int = 20) -> pd.DataFrame:
     """A long table of the features that move each sample's each DLV the most."""
     values = attributions.to_numpy()
-    top = np.argsort(-np.abs(values), axis=1, kind="stable")[:, :count]
+    sizes, count = -np.abs(values), min(count, values.shape[1])
+    top = np.sort(np.argpartition(sizes, count - 1, axis=1)[:, :count])
+    order = np.argsort(np.take_along_axis(sizes, top, axis=1), kind="stable")
+    top = np.take_along_axis(top, order, axis=1)
     table = {
         "feature": attributions.columns[top.ravel()],
         "attribution": np.take_along_axis(values, top, axis=1).ravel(),
@@ -143,29 +152,36 @@ def top_attributions(attributions: pd.DataFrame, count: int = 20) -> pd.DataFram
     return pd.DataFrame(table, attributions.index.repeat(top.shape[1])).reset_index()
 
 
-def _converged(score: Scorer, start: Tensor, end: Tensor, name: str) -> Tensor:
-    change = (score(end[None])[0] - score(start[None])[0]).detach()
+def _converged(score: Scorer, start: Tensor, ends: Tensor, names: pd.Index) -> Tensor:
+    """Give each sample's mean gradients [samples, dlvs, columns], in as many steps as it needs."""
+    import torch
+
+    change = (score(ends) - score(start[None])).detach()
+    gradients, waiting = torch.empty(*change.shape, len(start)), torch.arange(len(ends))
     for steps in STEPS:
-        shares = _mean_gradient(score, start, end, steps) * (end - start)
-        rounding = 1e-5 * shares.abs().sum(dim=1)
-        if ((shares.sum(dim=1) - change).abs() <= TOLERANCE * change.abs().max() + rounding).all():
-            return shares
+        for part in waiting.split(max(1, _CELLS_ON_PATHS // (steps * max(len(start), _WIDTH)))):
+            gradients[part] = _mean_gradients(score, start, ends[part], steps)
+        shares = gradients * (ends - start)[:, None]
+        allowed = TOLERANCE * change.abs().amax(1, keepdim=True) + 1e-5 * shares.abs().sum(2)
+        waiting = (~((shares.sum(2) - change).abs() <= allowed).all(1)).nonzero()[:, 0]
+        if not len(waiting):
+            return gradients
     raise UserError(
-        f"The attributions of {name} do not add up to its DLVs. The encoder must be "
-        "differentiable, in evaluation mode, and score each sample on its own."
+        f"The attributions of {names[int(waiting[0])]} do not add up to its DLVs. The encoder must "
+        "be differentiable, in evaluation mode, and score each sample on its own."
     )
 
 
-def _mean_gradient(score: Scorer, start: Tensor, end: Tensor, steps: int) -> Tensor:
-    """Average gradients [dlvs, features] along the straight path, by Gauss-Legendre quadrature."""
+def _mean_gradients(score: Scorer, start: Tensor, ends: Tensor, steps: int) -> Tensor:
+    """Average the gradients along each straight path, by Gauss-Legendre quadrature."""
     import torch
 
     nodes, weights = (torch.tensor(part).float() for part in scipy.special.roots_legendre(steps))
-    parts = []
-    for where, weight in zip(nodes.split(STEPS_AT_ONCE), weights.split(STEPS_AT_ONCE), strict=True):
+    total, at_once = torch.zeros(()), max(1, _CELLS_AT_ONCE // ends.numel())
+    for where, weight in zip(nodes.split(at_once), weights.split(at_once), strict=True):
         with torch.enable_grad():
-            path = (start + (where[:, None] + 1) / 2 * (end - start)).requires_grad_()
-            totals = score(path).sum(dim=0)
-            gradients = (torch.autograd.grad(total, path, retain_graph=True)[0] for total in totals)
-            parts.append(torch.stack([weight / 2 @ gradient for gradient in gradients]))
-    return torch.stack(parts).sum(dim=0)
+            paths = (start + (where[:, None, None] + 1) / 2 * (ends - start)).requires_grad_()
+            sums = score(paths.flatten(0, 1)).sum(0)
+            gradients = (torch.autograd.grad(each, paths, retain_graph=True)[0] for each in sums)
+            total = total + torch.stack([torch.tensordot(weight / 2, g, 1) for g in gradients], 1)
+    return total

@@ -15,6 +15,7 @@ from dlvpm_dist.analysis.preranked import GeneSets, enrich, enrich_loci, testabl
 from dlvpm_dist.analysis.scores import consensus_scores, view_scores
 from dlvpm_dist.analysis.verdicts import linked_views, reaches
 from dlvpm_dist.config.section import Draws, Location
+from dlvpm_dist.data.blocks import filled_with_means
 from dlvpm_dist.data.feature_names import gene_symbols
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.maths.metrics import unit_columns
@@ -107,7 +108,7 @@ def correlate_gene_sets(
     over all sets and DLVs.
     """
     members = testable_sets(list(features.columns), gene_sets, min_size, max_size)
-    genes = unit_columns(features.fillna(features.mean()).fillna(0).to_numpy())
+    genes = unit_columns(filled_with_means(features.to_numpy()))
     total, symbols = genes.sum(axis=1), np.array(gene_symbols(list(features.columns)))
     set_scores = {}
     for name, own in members.items():

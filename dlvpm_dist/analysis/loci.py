@@ -14,6 +14,7 @@ from dlvpm_dist.analysis.inference import block_sizes, require_draws, row_groups
 from dlvpm_dist.analysis.scores import Scores, shared_patients, view_scores
 from dlvpm_dist.analysis.verdicts import linked_views, reaches
 from dlvpm_dist.config.section import Draws, Names
+from dlvpm_dist.data.blocks import filled_with_means
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.report import charts
 from dlvpm_dist.report.parts import Figure, Part, Section, Table, shown_dlvs
@@ -223,10 +224,7 @@ def _unit_features(
     table, order = features.to_numpy(), features.index.get_indexer(patients)
     blocks, correlations = [], []
     for start in range(0, table.shape[1], LOCI_AT_ONCE):
-        values = table[order, start : start + LOCI_AT_ONCE].astype(float)
-        known = np.isfinite(values)
-        means = values.sum(axis=0, where=known) / np.maximum(known.sum(axis=0), 1)
-        values = np.where(known, values, means)
+        values = filled_with_means(table[order, start : start + LOCI_AT_ONCE].astype(float))
         # Targets with the same samples share one copy.
         distinct = {target.rows.tobytes(): target for target in targets}
         exact = {key: t.adjustment.unit_residuals(values[t.rows]).T for key, t in distinct.items()}

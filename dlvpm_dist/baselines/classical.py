@@ -22,10 +22,11 @@ from dlvpm_dist.baselines.problem import (
 from dlvpm_dist.config.job import Settings
 from dlvpm_dist.data.cohort import Cohort
 from dlvpm_dist.data.rows import Rows
+from dlvpm_dist.maths.path_ridge import LinearStart
 from dlvpm_dist.training.starts import ClosedForm, is_solved_exactly
 from dlvpm_dist.training.worker import Trainer
 
-_PENALTIES = (0.001, 0.01, 0.03, 0.1, 0.3, 1, 3, 10)
+_PENALTIES = (10, 3, 1, 0.3, 0.1, 0.03, 0.01, 0.001)
 _FOLDS = 3
 _ENOUGH_FOR_ONE_FOLD = 3000
 
@@ -53,18 +54,19 @@ def ridge_cca(cohort: Cohort, settings: Settings, train: Trainer) -> Fitted:
     rows = training_rows(cohort)
     fold = np.arange(len(rows)) % _FOLDS
     folds = range(_FOLDS if len(rows) < _ENOUGH_FOR_ONE_FOLD else 1)
-    splits = [(rows[fold != k], rows[fold == k]) for k in folds]
+    closed_form = ClosedForm.of(settings)
 
-    def ridge_scorer(some: Rows, penalty: float) -> Scorer:
-        starts = ClosedForm.of(settings).with_penalty(penalty).solved_exactly(some)
+    def scorer(some: Rows, starts: list[LinearStart]) -> Scorer:
         return projection_scorer([some], [s.weights for s in starts], cohort.shards.confound_mask)
 
-    def validated(penalty: float) -> float:
-        scores = (stacked_scores(ridge_scorer(a, penalty), b) for a, b in splits)
-        return sum(held_out_bits(each, settings) for each in scores)
+    def validated(fitted: Rows, left_out: Rows) -> list[float]:
+        scorers = (scorer(fitted, each) for each in closed_form.solved_for_each(_PENALTIES, fitted))
+        return [held_out_bits(stacked_scores(each, left_out), settings) for each in scorers]
 
-    penalty = max(_PENALTIES, key=validated)
-    scores = scores_of(ridge_scorer(rows, penalty), cohort, cohort.layout.everyone)
+    bits = np.sum([validated(rows[fold != k], rows[fold == k]) for k in folds], axis=0)
+    penalty = _PENALTIES[bits.argmax()]
+    starts = closed_form.with_penalty(penalty).solved_exactly(rows)
+    scores = scores_of(scorer(rows, starts), cohort, cohort.layout.everyone)
     return Fitted(scores, len(rows), {"penalty": penalty})
 
 

@@ -8,7 +8,7 @@ from dlvpm_dist.baselines.objectives.autoencoder import Autoencoder
 from dlvpm_dist.baselines.objectives.contrastive import Contrastive
 from dlvpm_dist.baselines.objectives.dgcca import Dgcca
 from dlvpm_dist.baselines.objectives.vicreg import Vicreg
-from dlvpm_dist.baselines.problem import ConfoundEffects, Fitted
+from dlvpm_dist.baselines.problem import Fitted
 from dlvpm_dist.config.job import Settings
 from dlvpm_dist.data.cohort import Cohort, Shards
 from dlvpm_dist.training.worker import Trainer
@@ -28,8 +28,6 @@ def fit_method(
     started, layout = time.perf_counter(), cohort.layout
     if name not in DEEP_COMPARATORS:
         return classical.FITTERS[name](cohort, job, train), time.perf_counter() - started
-    fitted = cohort.sample, cohort.sample.before(layout.n_inner)
-    effects, inner_effects = (ConfoundEffects.of(rows, shards.confound_mask) for rows in fitted)
     batches = cohort.batches(layout.validation)
-    fit = DeepFit(DEEP_COMPARATORS[name], job, shards, effects, inner_effects, batches, epochs)
+    fit = DeepFit(DEEP_COMPARATORS[name], job, shards, batches, epochs)
     return train(fit, lambda record: None)

@@ -1,10 +1,17 @@
 """Blocks of raw values, which stay sparse if their file was."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, issparse, vstack
+
+from dlvpm_dist.threads import on_threads
+
+CELLS_IN_TILE = 2**17
+"""Few enough that the temporaries stay in the processor's cache."""
+_ROWS_IN_TILE = 512
 
 type Block = np.ndarray | csr_array
 """float32 [samples, features]. A dense one has NaN for a missing cell; a sparse one has none."""
@@ -46,3 +53,32 @@ def stacked(blocks: Sequence[Block]) -> Block:
     if all(map(issparse, blocks)):
         return vstack(blocks, format="csr")
     return np.concatenate([dense(block) for block in blocks])
+
+
+def spans(length: int, size: int) -> list[slice]:
+    """Cut a length into slices of about this size, or of one if it is less."""
+    return [slice(start, start + max(1, size)) for start in range(0, length, max(1, size))]
+
+
+def map_tiles(
+    function: Callable[[np.ndarray, slice], np.ndarray],
+    values: np.ndarray,
+    out: np.ndarray | None = None,
+) -> np.ndarray:
+    """Map values a tile at a time, on several threads. The function is told the tile's columns."""
+    mapped = np.empty(values.shape, np.float32) if out is None else out
+    height = min(max(1, len(values)), _ROWS_IN_TILE)
+
+    def fill(tile: tuple[slice, slice]) -> None:
+        mapped[tile] = function(values[tile], tile[1])
+
+    columns = spans(values.shape[1], CELLS_IN_TILE // height)
+    on_threads(fill, [*product(spans(len(values), height), columns)])
+    return mapped
+
+
+def filled_with_means(values: np.ndarray) -> np.ndarray:
+    """Put each column's mean in its gaps, or 0 if it has no number."""
+    is_known = np.isfinite(values)
+    means = values.sum(0, where=is_known) / is_known.sum(0).clip(1)
+    return np.where(is_known, values, means.astype(np.result_type(values, np.float32)))

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from dlvpm_dist.config.edges import Edge
-from dlvpm_dist.data.blocks import dense
+from dlvpm_dist.data.blocks import dense, filled_with_means, spans
 from dlvpm_dist.data.matrix import Matrix
 from dlvpm_dist.data.rows import Rows
 from dlvpm_dist.errors import UserError
@@ -66,15 +66,17 @@ def _explained(values: np.ndarray, column: pd.Series) -> np.ndarray:
         return np.full(values.shape[1], np.nan)
     basis, parts = ConfoundRegression(design).basis, []
     for start in range(0, values.shape[1], _COLUMNS_AT_ONCE):
-        block = np.ma.masked_invalid(values[:, start : start + _COLUMNS_AT_ONCE])
-        centred = block.anom(0).filled(0)
+        block = filled_with_means(values[:, start : start + _COLUMNS_AT_ONCE])
+        centred = block - block.mean(0)
         shares = np.square(basis.T @ unit_columns(centred)).sum(0)
         parts.append(np.where(_is_common(centred), shares, np.nan))
     return np.concatenate(parts)
 
 
 def _is_common(values: np.ndarray) -> np.ndarray:
-    return (values != np.median(values, 0)).sum(0) >= _FEWEST_OFF_MODE
+    by_column = np.sort(np.ascontiguousarray(values.T))  # Quicker than np.median's selection.
+    middle = by_column[:, len(values) // 2, None] if len(values) else 0
+    return (by_column != middle).sum(1) >= _FEWEST_OFF_MODE
 
 
 def refuse_copied_views(sample: Rows, views: Sequence[str], edges: Sequence[Edge]) -> None:
@@ -87,7 +89,8 @@ def refuse_copied_views(sample: Rows, views: Sequence[str], edges: Sequence[Edge
         probes = probes[:, _is_common(probes)][:, :_PROBES]
         if len(rows) < _FEWEST_ROWS or not probes.size:
             continue
-        likeness = np.abs(unit_columns(probes).T @ unit_columns(wide)).max(1)
+        blocks = (unit_columns(wide[:, part]) for part in spans(wide.shape[1], _COLUMNS_AT_ONCE))
+        likeness = np.max([np.abs(unit_columns(probes).T @ each).max(1) for each in blocks], 0)
         if (share := np.mean(likeness > _SAME_R)) >= 0.5:
             raise UserError(
                 f"The views '{edge.a}' and '{edge.b}' hold the same measurements: {share:.0%} of "

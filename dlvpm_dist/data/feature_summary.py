@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from dlvpm_dist.data.blocks import Block, with_values
+from dlvpm_dist.data.blocks import CELLS_IN_TILE, Block, spans, with_values
 from dlvpm_dist.errors import UserError
+from dlvpm_dist.threads import on_threads
 
-_CELLS_AT_ONCE = 2**20
+_FEWEST_COLUMNS = 32
 
 
 def logged(counts: np.ndarray) -> np.ndarray:
@@ -33,9 +34,10 @@ class FeatureSummary:
     def of(cls, raw: Block, log: bool) -> FeatureSummary:
         if not isinstance(raw, np.ndarray):
             return cls(*_summarise_sparse(with_values(raw, logged(raw.data)) if log else raw))
-        step = max(1, _CELLS_AT_ONCE // max(1, len(raw)))
-        blocks = (raw[:, start : start + step] for start in range(0, raw.shape[1], step))
-        parts = [_summarise(logged(block) if log else block) for block in blocks]
+        parts = on_threads(
+            lambda columns: _summarise(logged(raw[:, columns]) if log else raw[:, columns]),
+            spans(raw.shape[1], max(_FEWEST_COLUMNS, CELLS_IN_TILE // max(1, len(raw)))),
+        )
         return cls(*(np.concatenate(part) for part in zip(*parts, strict=True)))
 
     @property
@@ -60,14 +62,15 @@ class FeatureSummary:
 
 def _summarise(block: np.ndarray) -> tuple[np.ndarray, ...]:
     missing = np.isnan(block)
-    count = len(block) - missing.sum(0)
+    gaps = np.nonzero(missing) if missing.any() else (np.zeros(0, int),) * 2
+    count = len(block) - np.bincount(gaps[1], minlength=block.shape[1])
     values = block.astype(np.float64)
-    values[missing] = 0
+    values[gaps] = 0
     mean = values.sum(0) / np.maximum(count, 1)
     values -= mean
-    values[missing] = 0
+    values[gaps] = 0
     low, high = np.fmin.reduce(block, 0, initial=np.inf), np.fmax.reduce(block, 0, initial=-np.inf)
-    nonzero = (block != 0).sum(0) - (len(block) - count)
+    nonzero = count - (block == 0).sum(0, dtype=np.int32)
     return count, mean, np.einsum("ij,ij->j", values, values), low, high, nonzero
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dlvpm_dist.data.blocks import Block, stacked, take_columns
+from dlvpm_dist.data.blocks import Block, dense, stacked, take_columns
 from dlvpm_dist.data.counts import Totals
 from dlvpm_dist.data.feature_summary import FeatureSummary
 from dlvpm_dist.data.matrix import Matrix
@@ -102,6 +102,14 @@ class AlignedView:
     def values(self, columns: np.ndarray) -> Block:
         """Raw, with the rows in the order of `indices`."""
         return stacked(list(self.runner([partial(p.values, columns) for p in self.pieces])))
+
+    def laid_out(self, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Give raw values with a row for each of these sorted indices, and zeros where absent."""
+        values = np.zeros((len(rows), len(columns)), np.float32)
+        parts = self.runner([partial(piece.values, columns) for piece in self.pieces])
+        for piece, part in zip(self.pieces, parts, strict=True):
+            values[np.searchsorted(rows, piece.indices)] = dense(part)
+        return values
 
     def prepare_into(self, builder: ViewBuilder, recipe: Recipe) -> None:
         tasks = [partial(piece.prepared, recipe) for piece in self.pieces]

@@ -61,11 +61,19 @@ def prepare_cohort(
         with naming_view(name):
             as_paper = settings.preset == "paper" and not isinstance(options, HistologyView)
             fitted[name] = fit_view(
-                name, raw.views[name], options, index, n_inner, sampled, runner, as_paper
+                name,
+                raw.views[name],
+                options,
+                index,
+                n_inner,
+                sampled,
+                runner,
+                as_paper,
+                not folder,
             )
 
     def sample() -> Rows:
-        views = [one.sample for one in fitted.values()]
+        views = [one.sample(sampled) for one in fitted.values()]
         return Rows(sampled, views, present[sampled], confounds[sampled])
 
     refuse_copied_views(sample().before(n_inner), list(fitted), settings.paths)
@@ -103,7 +111,7 @@ def prepare_cohort(
         rows = Rows(np.arange(n_samples), [], present, confounds)
         for name, one in fitted.items():
             with naming_view(name):
-                rows.views.append(one.everyone(n_samples, sampled))
+                rows.views.append(one.everyone(n_samples))
         shards = Shards.of(layout, preprocessors, held=rows)
         in_sample = rows[:n_training] if len(sampled) == n_training else in_sample
 

@@ -7,19 +7,19 @@ from itertools import pairwise
 
 import numpy as np
 from scipy.sparse import csr_array, issparse
-from scipy.special import ndtri
 
-from dlvpm_dist.data.blocks import Block, dense, with_values
+from dlvpm_dist import constants
+from dlvpm_dist.data.blocks import CELLS_IN_TILE, Block, dense, map_tiles, spans, with_values
 from dlvpm_dist.data.counts import DepthScaling
 from dlvpm_dist.data.feature_summary import FeatureSummary, logged
+from dlvpm_dist.data.normal_scores import interpolate, knot_shares, normal_knots
 from dlvpm_dist.data.sparse_view import SparseView
 from dlvpm_dist.data.technical_depth import TechnicalDepth
 from dlvpm_dist.errors import UserError
+from dlvpm_dist.threads import on_threads
 
-_MOST_KNOTS = 128
 # Beyond this and the training range, a z-score says more about an error than about the sample.
 _LARGEST_Z = 6
-_COLUMNS_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
@@ -44,17 +44,17 @@ class Preprocessor:
 
     ARRAYS = ("mean", "sd", "low", "high", "quantiles", "normal_scores")
 
-    def __call__(self, raw: Block) -> np.ndarray:
-        """float32 [rows, features] from values whose columns follow `features`."""
-        values = logged(dense(raw)) if self.log else dense(raw)
-        if self.transform == "rank_normal":
-            return _gaps_to_zero(_interpolate(values, self.quantiles, self.normal_scores))
-        return self._rescaled(values, slice(None))
+    def __call__(self, raw: Block, out: np.ndarray | None = None) -> np.ndarray:
+        """Preprocess raw values, whose columns follow `features`. `out` may be `raw` itself."""
+        return map_tiles(self._mapped, dense(raw), out)
 
     def undone(self, prepared: np.ndarray) -> np.ndarray:
         """Map preprocessed values back to their own scale, but for any log."""
         if self.transform == "rank_normal":
-            return _interpolate(prepared, self.normal_scores, self.quantiles)
+            scores, quantiles = self.normal_scores, self.quantiles
+            return map_tiles(
+                lambda tile, at: interpolate(tile, scores[at], quantiles[at]), prepared
+            )
         return prepared if self.transform == "none" else prepared * self.divisor + self.mean
 
     def in_own_units(self, prepared: np.ndarray) -> np.ndarray:
@@ -82,7 +82,7 @@ class Preprocessor:
         """What a zero becomes in each feature."""
         return self(np.zeros((1, len(self.features)), np.float32))[0]
 
-    @property
+    @cached_property
     def divisor(self) -> np.ndarray:
         """What each centred feature is divided by. For ranks, its like near the mean."""
         if self.transform == "pareto":
@@ -94,13 +94,24 @@ class Preprocessor:
         """The mean and SD of each preprocessed feature."""
         return self.mean * (self.transform == "none"), self.sd / self.divisor
 
+    def _mapped(self, raw: np.ndarray, columns: slice) -> np.ndarray:
+        values = logged(raw) if self.log else raw
+        if self.transform != "rank_normal":
+            return self._rescaled(values, columns)
+        line = self.quantiles[columns], self.normal_scores[columns]
+        return _gaps_to_zero(interpolate(values, *line))
+
     def _rescaled(self, values: np.ndarray, columns: slice | np.ndarray) -> np.ndarray:
         mean = self.mean[columns]
         if self.transform == "none":
             return np.where(np.isnan(values), mean, values).astype(np.float32, copy=False)
-        low = np.minimum(self.low, self.mean - _LARGEST_Z * self.sd)[columns]
-        high = np.maximum(self.high, self.mean + _LARGEST_Z * self.sd)[columns]
+        low, high = (bound[columns] for bound in self._bounds)
         return _gaps_to_zero((values.clip(low, high) - mean) / self.divisor[columns])
+
+    @cached_property
+    def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        reach = _LARGEST_Z * self.sd
+        return np.minimum(self.low, self.mean - reach), np.maximum(self.high, self.mean + reach)
 
     def narrowed(self, kept: np.ndarray) -> Preprocessor:
         arrays = {name: getattr(self, name)[kept] for name in self.ARRAYS}
@@ -128,15 +139,29 @@ def varying_features(names: Sequence[str], summary: FeatureSummary) -> np.ndarra
 
 
 def fit_preprocessor(
-    features: list[str], summary: FeatureSummary, sample: Block, log: bool, transform: str
+    features: list[str],
+    summary: FeatureSummary,
+    sample: Block,
+    log: bool,
+    transform: str,
+    rows: np.ndarray | None = None,
 ) -> Preprocessor:
-    """`summary` covers all the samples to fit to, and `sample` holds raw rows of some or all."""
+    """Fit a transform. `summary` covers all the samples to fit to. Some or all of them are in
+    `sample`, raw, at `rows` if it holds others too."""
     quantiles = normal_scores = np.zeros((len(features), 0), np.float32)
     if transform == "rank_normal":
-        starts = range(0, len(features), _COLUMNS_AT_ONCE)
-        blocks = (dense(sample[:, i : i + _COLUMNS_AT_ONCE]) for i in starts)
-        parts = [_normal_knots(logged(block) if log else block) for block in blocks]
+        used = np.arange(sample.shape[0]) if rows is None else rows
+        shares = knot_shares(len(used), len(features))
+        by_column = sample if isinstance(sample, np.ndarray) else sample.tocsc()
+
+        def knots_of(columns: slice) -> tuple[np.ndarray, np.ndarray]:
+            block = dense(by_column[:, columns])[used]
+            return normal_knots(logged(block) if log else block, shares)
+
+        parts = on_threads(knots_of, spans(len(features), CELLS_IN_TILE // len(used)))
         quantiles, normal_scores = (np.concatenate(part) for part in zip(*parts, strict=True))
+        if len(features) > constants.WIDEST_IN_FULL_PRECISION:
+            normal_scores = normal_scores.astype(np.float16)
     moments = (summary.mean, np.sqrt(summary.variance), summary.low, summary.high)
     mean, sd, low, high = (moment.astype(np.float32) for moment in moments)
     return Preprocessor(
@@ -156,53 +181,6 @@ def fit_ranks(features: Sequence[str], raw: np.ndarray) -> tuple[Preprocessor, n
 
 def _gaps_to_zero(mapped: np.ndarray) -> np.ndarray:
     mapped[np.isnan(mapped)] = 0
-    return mapped
-
-
-def _normal_knots(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Quantiles of each column, and their standardised normal scores with ties averaged."""
-    ordered = np.sort(np.ascontiguousarray(values.T), axis=1)  # NaN comes last
-    n_rows = ordered.shape[1]
-    known = np.maximum((~np.isnan(ordered)).sum(1, keepdims=True), 1)
-    position = np.arange(n_rows, dtype=np.int32)
-    starts_run = np.ones(ordered.shape, bool)
-    starts_run[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
-    first = np.maximum.accumulate(position * starts_run, axis=1)
-    ends_run = np.roll(starts_run, -1, axis=1)
-    last = np.minimum.accumulate(np.where(ends_run, position, n_rows)[:, ::-1], axis=1)[:, ::-1]
-
-    # Twice a mid-rank is a whole number, so one small table serves each count of known values.
-    scores = np.empty(ordered.shape, np.float32)
-    for count in np.unique(known):
-        table = np.zeros(2 * n_rows, np.float32)
-        table[: 2 * count - 1] = ndtri((np.arange(2 * count - 1) + 1) / (2 * count))
-        alike = known[:, 0] == count
-        scores[alike] = table[first[alike] + last[alike]]
-    mean = scores.sum(1, keepdims=True, dtype=np.float64) / known
-    variance = np.square(scores).sum(1, keepdims=True, dtype=np.float64) / known - mean**2
-
-    knots = np.rint(_knot_shares(n_rows) * (known - 1)).astype(np.int64)
-    standard = (np.take_along_axis(scores, knots, 1) - mean) / np.sqrt(variance.clip(1e-12))
-    return np.nan_to_num(np.take_along_axis(ordered, knots, 1)), standard.astype(np.float32)
-
-
-def _knot_shares(n_rows: int) -> np.ndarray:
-    """Every rank of a small cohort; of a large one, ranks that crowd into the tails."""
-    if n_rows <= _MOST_KNOTS:
-        return np.linspace(0, 1, max(n_rows, 2))
-    return (1 - np.cos(np.linspace(0, np.pi, _MOST_KNOTS))) / 2
-
-
-def _interpolate(values: np.ndarray, knots: np.ndarray, images: np.ndarray) -> np.ndarray:
-    """Map each column through its own broken line, which is flat beyond its ends."""
-    mapped = np.empty(values.shape, np.float32)
-    for start in range(0, len(knots), _COLUMNS_AT_ONCE):
-        some = slice(start, start + _COLUMNS_AT_ONCE)
-        columns = np.array(values[:, some].T, np.float64, order="C")
-        lines = zip(knots[some].astype(np.float64), images[some].astype(np.float64), strict=True)
-        for column, line in zip(columns, lines, strict=True):
-            column[:] = np.interp(column, *line)
-        mapped[:, some] = columns.T
     return mapped
 
 

@@ -11,6 +11,7 @@ from dlvpm_dist.data.cohort import Cohort, Layout, Shards
 from dlvpm_dist.data.families import Families
 from dlvpm_dist.data.shards import read_shard, write_shard
 from dlvpm_dist.data.stored_preprocessing import load_preprocessing, save_preprocessing
+from dlvpm_dist.threads import on_threads
 
 
 def save_cohort(cohort: Cohort, folder: str) -> Cohort:
@@ -18,8 +19,7 @@ def save_cohort(cohort: Cohort, folder: str) -> Cohort:
     shards, layout = replace(cohort.shards, folder=folder), cohort.layout
     if shards.held is not None:
         numbers = layout.shards_within(layout.everyone)
-        for number, rows in zip(numbers, shards.read(numbers), strict=True):
-            write_shard(shards.location(number), rows)
+        on_threads(lambda n: write_shard(shards.location(n), next(shards.read([n]))), numbers)
     if len(cohort.sample) < layout.n_training:
         write_shard(storage.join(folder, "sample.parquet"), cohort.sample)
     save_preprocessing(folder, cohort.preprocessors, cohort.confounds)

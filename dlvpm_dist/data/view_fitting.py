@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from dlvpm_dist.config.cohort import Preprocessing
-from dlvpm_dist.data.blocks import Block
 from dlvpm_dist.data.counts import DepthScaling, are_counts, may_be_counts
 from dlvpm_dist.data.feature_names import match_features
 from dlvpm_dist.data.feature_summary import FeatureSummary
@@ -19,7 +18,7 @@ from dlvpm_dist.data.sparse_view import ViewValues
 from dlvpm_dist.data.variance_filter import most_variable
 from dlvpm_dist.errors import UserError, some
 
-MOST_FEATURES = 500_000
+MOST_FEATURES = 1_000_000
 # A stored cell takes twice the memory of a dense one, and about twice the time in a product.
 _DENSEST_SPARSE = 0.25
 _MIRNA = re.compile(r"([a-z]{3}\W?|[a-z]{3}_)?(mir|let)[\W_]?\d|mimat\d", re.IGNORECASE)
@@ -30,8 +29,9 @@ _FEWEST_GENOME_WIDE = 10_000
 class FittedView:
     view: AlignedView
     recipe: Recipe
-    sample: ViewValues
-    """The prepared rows of the cohort's sample."""
+    rows: np.ndarray
+    """The indices of the samples that are prepared so far: the cohort's sample, or all."""
+    values: ViewValues
     nonzero_share: float
     notes: list[str]
 
@@ -39,20 +39,26 @@ class FittedView:
         """Narrow the view to some of its features."""
         narrowed = self.recipe.preprocessor.narrowed(kept)
         self.recipe = Recipe(self.recipe.columns[kept], narrowed, self.recipe.sparse)
-        self.sample = self.sample.take(kept, axis=1)
+        self.values = self.values.take(kept, axis=1)
         self.notes.append(f"Kept the {len(kept):,} features that best follow the linked views")
 
     @property
     def row_bytes(self) -> float:
         return len(self.recipe.columns) * (8 * self.nonzero_share if self.recipe.sparse else 4)
 
-    def everyone(self, n_rows: int, sampled: np.ndarray) -> ViewValues:
-        """The prepared rows of the whole cohort. `sampled` lists the indices of its sample."""
+    def sample(self, sampled: np.ndarray) -> ViewValues:
+        """Give the prepared rows at these indices, without a copy if they are the first."""
+        at = np.searchsorted(self.rows, sampled)
+        return self.values[: len(at)] if at[-1] + 1 == len(at) else self.values[at]
+
+    def everyone(self, n_rows: int) -> ViewValues:
+        """Give the prepared rows of the whole cohort."""
+        if len(self.rows) == n_rows:
+            return self.values
         builder = self.recipe.builder(n_rows)
-        builder.put(sampled, self.sample)
-        self.view.where(lambda indices: ~np.isin(indices, sampled)).prepare_into(
-            builder, self.recipe
-        )
+        builder.put(self.rows, self.values)
+        others = self.view.where(lambda indices: ~np.isin(indices, self.rows))
+        others.prepare_into(builder, self.recipe)
         return builder.build()
 
 
@@ -65,8 +71,12 @@ def fit_view(
     sampled: np.ndarray,
     runner: Runner,
     filters_as_paper: bool,
+    will_be_held: bool,
 ) -> FittedView:
-    """Learn from the first `n_fitted` of `samples`, and prepare those at the indices `sampled`."""
+    """Learn from the first `n_fitted` of `samples`, and prepare those at the indices `sampled`.
+
+    A dense view that will be held is prepared whole and in place, so that it is copied only once.
+    """
     fitted = AlignedView.of(matrix, samples[:n_fitted], runner)
     summary = fitted.summary(log=False)
     depth, notes = _depth_scaling(name, matrix, options, fitted, summary)
@@ -82,20 +92,30 @@ def fit_view(
     columns = _columns(matrix.features, listed, fitted, summary, log, top_variance, notes)
     summary = summary[columns]
 
-    view = AlignedView.of(matrix, samples, runner)
-    in_sample = view.where(lambda indices: np.isin(indices, sampled))
-    raw: Block = in_sample.values(columns)
-    transform = options.transform or ("pareto" if depth else "rank_normal")
-    names, to_fit = [matrix.features[i] for i in columns], raw[in_sample.indices < n_fitted]
-    preprocessor = replace(fit_preprocessor(names, summary, to_fit, log, transform), depth=depth)
-    del to_fit
-
     n_cells = len(fitted.indices) * len(columns)
     gaps = n_cells - int(summary.count.sum())
     nonzero_share = (int(summary.nonzero.sum()) + gaps) / n_cells
-    recipe = Recipe(columns, preprocessor, sparse=nonzero_share <= _DENSEST_SPARSE)
-    builder = recipe.builder(len(sampled))
-    builder.put(np.searchsorted(sampled, in_sample.indices), recipe(raw))
+    is_sparse = nonzero_share <= _DENSEST_SPARSE
+    transform = options.transform or ("pareto" if depth else "rank_normal")
+
+    view = AlignedView.of(matrix, samples, runner)
+    rows = np.arange(len(samples)) if will_be_held and not is_sparse else sampled
+    read = view.where(lambda indices: np.isin(indices, rows))
+    positions = np.searchsorted(rows, read.indices)
+    to_fit = np.flatnonzero(np.isin(read.indices, sampled[sampled < n_fitted]))
+    raw = read.values(columns) if is_sparse else read.laid_out(columns, rows)
+    names = [matrix.features[i] for i in columns]
+    preprocessor = fit_preprocessor(
+        names, summary, raw, log, transform, to_fit if is_sparse else positions[to_fit]
+    )
+    recipe = Recipe(columns, replace(preprocessor, depth=depth), is_sparse)
+    if is_sparse:
+        builder = recipe.builder(len(rows))
+        builder.put(positions, recipe(raw))
+        values = builder.build()
+    else:
+        values = preprocessor(raw, out=raw)
+        values[~np.isin(rows, read.indices)] = 0
 
     if gaps:
         notes.append(f"Set missing cells ({gaps / n_cells:.2%} in training) to the mean")
@@ -103,7 +123,7 @@ def fit_view(
     held = f"; held sparse ({nonzero_share:.1%} nonzero)" if recipe.sparse else ""
     shape = f"{len(view.indices):,} samples x {len(columns):,} features"
     notes.append(f"{shape}; transform: {steps}{held}")
-    return FittedView(view, recipe, builder.build(), nonzero_share, notes)
+    return FittedView(view, recipe, rows, values, nonzero_share, notes)
 
 
 def _depth_scaling(

@@ -152,7 +152,7 @@ class Bundle:
                 content = storage.read_bytes(storage.join(source, name))
                 storage.write_bytes(storage.join(folder, "embedders", view, name), content)
         storage.remove_partial_files(folder)
-        weights = tensors_to_bytes(self.network.state_dict())
+        weights = tensors_to_bytes({k: _compact(v) for k, v in self.network.state_dict().items()})
         storage.write_bytes(storage.join(folder, "weights.safetensors"), weights)
         save_preprocessing(folder, self.preprocessors, self.confounds)
         if self.predictor:
@@ -232,6 +232,12 @@ class Bundle:
         outcomes = OutcomePredictor.load(folder) if "outcomes.json" in manifest["files"] else None
         fitted = predictor, outcomes, manifest.get("reliability")
         return cls(network, preprocessors, confounds, settings, columns, embedders, *fitted)
+
+
+def _compact(weights: torch.Tensor) -> torch.Tensor:
+    """Give the weights in 16 bits if that loses nothing. Loading casts them back."""
+    is_exact = weights.dtype == torch.float32 and weights.equal(weights.bfloat16().float())
+    return weights.bfloat16() if is_exact else weights
 
 
 def _stored_files(folder: str) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """From the encoders' outputs to orthogonal DLVs and their correlations along the paths."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +14,12 @@ from dlvpm_dist.maths.guides import Guides
 from dlvpm_dist.maths.moments import Moments, RunningMoments, centred, with_intercept
 from dlvpm_dist.maths.orthogonalization import gram_schmidt
 from dlvpm_dist.maths.ranks import strongest_independent
+
+
+class Whitened(NamedTuple):
+    dlvs: Tensor  # [views, rows, dlvs]
+    moments: Moments
+    present: Tensor  # [rows, views]
 
 
 class PathHead(nn.Module):
@@ -90,9 +97,16 @@ class PathHead(nn.Module):
             weights = weights * (edges.count > 2) * edges.count / views.count.max().clamp(min=1)
         return 2 * (1 - correlation).sum(1) @ weights
 
-    def contrastive_loss(self, outputs: Tensor, confounds: Tensor, present: Tensor) -> Tensor:
-        """The default loss, from the whole batch. The shapes are as for `grams`."""
-        dlvs, views = self._whitened(outputs, confounds, present)
+    def whitened(self, outputs: Tensor, confounds: Tensor, present: Tensor) -> Whitened:
+        """Clear and orthonormalise the whole batch's outputs. The shapes are as for `grams`."""
+        rows = with_intercept(confounds * self.confound_mask, outputs) * present.T[..., None]
+        views = centred(rows.mT @ rows)
+        dlvs = (rows[..., 1:] - views.mean[:, None]) @ self._orthogonalize(views)
+        return Whitened(dlvs.to(outputs.dtype), views, present)
+
+    def contrastive_loss(self, batch: Whitened) -> Tensor:
+        """Give the default loss."""
+        dlvs, views, present = batch
         self.running.update(views)
         # A view with too few rows to whiten would give the others huge rivals.
         usable = present.T & (self.running.count > self.n_dlvs + 1)[:, None]
@@ -102,12 +116,10 @@ class PathHead(nn.Module):
             @ self.weights
         )
 
-    def guidance_loss(
-        self, outputs: Tensor, confounds: Tensor, present: Tensor, guides: Guides
-    ) -> Tensor:
+    def guidance_loss(self, batch: Whitened, guides: Guides) -> Tensor:
         """Reward each view for following the guides of the whole batch, as much as its edges do."""
-        dlvs = self._whitened(outputs, confounds, present)[0] * present.T[..., None]
-        products = guides.values.T @ dlvs / len(present)
+        dlvs = batch.dlvs * batch.present.T[..., None]
+        products = guides.values.T @ dlvs / len(batch.present)
         gains = (guides.gradient(products.detach().sum(0)) * products).sum((1, 2)).double()
         return -2 * (gains[self.first] + gains[self.second]) @ self.weights
 
@@ -205,14 +217,6 @@ class PathHead(nn.Module):
         )
         weights = self.weights * ((self.first == view) | (self.second == view))
         return weights @ (unit[self.first] * (between @ unit[self.second])).sum(1)
-
-    def _whitened(
-        self, outputs: Tensor, confounds: Tensor, present: Tensor
-    ) -> tuple[Tensor, Moments]:
-        rows = with_intercept(confounds * self.confound_mask, outputs) * present.T[..., None]
-        views = centred(rows.mT @ rows)
-        dlvs = (rows[..., 1:] - views.mean[:, None]) @ self._orthogonalize(views)
-        return dlvs.to(outputs.dtype), views
 
     def _orthogonalize(self, batch: Moments) -> Tensor:
         covariance = self.running.top_up(batch, self.n_dlvs + 2)

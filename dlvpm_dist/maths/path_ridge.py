@@ -6,7 +6,7 @@ that can fit anything does not mislead the others, and each picks its own penalt
 then scales each feature by its correlation with the neighbours' scores.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,12 +16,12 @@ from torch import Tensor
 
 from dlvpm_dist import constants
 from dlvpm_dist.maths.guides import Guides
-from dlvpm_dist.maths.products import linear
 from dlvpm_dist.maths.ranks import dlv_limits, strongest
-from dlvpm_dist.maths.regression import ConfoundRegression
+from dlvpm_dist.maths.spectrum import Components, Residuals, Spectrum, thin_product
 
 # With fewer, the weakest DLV depends on the order of the samples.
 _SUBSPACE_ITERATIONS = 50
+_CONVERGED, _ENOUGH_TO_COMPARE = 1e-11, 1e-6
 _SWEEPS = 12
 _SWEEPS_THAT_CHOOSE = (1, 3, 6)
 
@@ -33,54 +33,16 @@ class LinearStart:
     mean: np.ndarray  # [features]
     weights: np.ndarray  # [features, dlvs]
     penalty: float
-
-
-class _Spectrum:
-    """A view's left singular vectors, with which every ridge fit is a small product."""
-
-    def __init__(self, values: Tensor) -> None:
-        self.values = values
-        wide = values.shape[1] >= len(values)
-        exact = values if wide else values.double()
-        gram = linear(values, values) if wide else exact.T @ exact
-        squares, vectors = torch.linalg.eigh(gram.double())
-        # Below this, a direction is rounding error in the float32 data or product.
-        kept = squares > squares[-1] * (1e-6 if wide else 1e-11) + 1e-20
-        self.squares, vectors = squares[kept].flip(0), vectors[:, kept].flip(1)
-        self.to_left = None if wide else vectors * self.squares.rsqrt()
-        left = vectors if self.to_left is None else exact @ self.to_left
-        self.left = left.float().contiguous()
-        self.left_squared = self.left.square()
-        self.unit = float(self.squares.sum()) / len(values)
-
-    def coordinates(self, columns: Tensor) -> Tensor:
-        return _thin_product(self.left.T, columns)
-
-    def kept_share(self, penalty: float | Tensor) -> Tensor:
-        """Say how much of each direction survives the ridge, as [rank, penalties]."""
-        squares = self.squares[:, None]
-        return squares / (squares + penalty * self.unit)
-
-    def weights_for(self, coordinates: Tensor) -> Tensor:
-        """The weights whose scores are `left @ coordinates`."""
-        if self.to_left is not None:
-            return self.to_left @ coordinates
-        dual = _thin_product(self.left, coordinates / self.squares[:, None])
-        return _thin_product(self.values.T, dual)
+    components: Components | None = None
+    """The view's leading principal components, if they were asked for."""
 
 
 class _View:
     def __init__(self, values: np.ndarray, rows: np.ndarray, confounds: np.ndarray) -> None:
-        self.rows = torch.from_numpy(np.flatnonzero(rows))
-        own = torch.from_numpy(values).index_select(0, self.rows).float()
-        self.mean = own.mean(0)
-        self.nuisance = torch.from_numpy(ConfoundRegression(confounds[rows]).basis)
+        self.residuals = Residuals(values, rows, confounds)
+        self.rows, self.nuisance = self.residuals.rows, self.residuals.nuisance
         self.leverage = self.nuisance.square().sum(1, keepdim=True).clamp(max=1 - 1e-6)
-        own = own - self.mean
-        if confounds.shape[1]:
-            own = self.cleared(own.double()).float()
-        self.plain = self.spectrum = _Spectrum(own)
-        self.scale = torch.ones(own.shape[1])
+        self.plain = self.spectrum = Spectrum(self.residuals)
         self.penalty = constants.FIRST_PENALTY
         self.target = torch.empty(0)
 
@@ -95,7 +57,7 @@ class _View:
         self.target = _orthonormal(self.target)
 
     def fitted(self) -> Tensor:
-        return _thin_product(self.spectrum.left, self._ridge_coordinates())
+        return thin_product(self.spectrum.left, self._ridge_coordinates())
 
     def _ridge_coordinates(self) -> Tensor:
         return self.spectrum.kept_share(self.penalty) * self.spectrum.coordinates(self.target)
@@ -105,10 +67,10 @@ class _View:
         spectrum = self.spectrum
         shares = spectrum.kept_share(torch.tensor(penalties, dtype=torch.float64))
         coordinates = shares[:, :, None] * spectrum.coordinates(self.target)[:, None]
-        fits = _thin_product(spectrum.left, coordinates.flatten(1)).unflatten(
+        fits = thin_product(spectrum.left, coordinates.flatten(1)).unflatten(
             1, (len(penalties), -1)
         )
-        slack = 1 - self.leverage - _thin_product(spectrum.left_squared, shares)
+        slack = 1 - self.leverage - thin_product(spectrum.left_squared, shares)
         fits, slack = fits.transpose(0, 1), slack.clamp(min=1e-6).T[..., None]
         return self.target / (1 - self.leverage) - (self.target - fits) / slack
 
@@ -122,20 +84,17 @@ class _View:
         self.penalty = constants.PENALTIES[int(good.nonzero().max())]
 
     def reweigh(self) -> None:
-        values = self.plain.values
-        lengths = values.square().sum(0).sqrt().clamp(min=1e-20)
-        correlations = _thin_product(values.T, self.target).float() / lengths[:, None]
         # Each DLV has an equal say, or the strongest would silence the others' features.
-        squares = correlations.square()
+        squares = self.residuals.correlations(self.target).square()
         relevance = (squares / squares.mean(0).clamp(min=1e-30)).mean(1)
-        doubt = (constants.SAMPLES_FOR_FEATURE_WEIGHTS / len(values)) ** 4
-        self.scale = (relevance + doubt + 1e-6).sqrt()
-        self.spectrum = _Spectrum(values * self.scale)
+        doubt = (constants.SAMPLES_FOR_FEATURE_WEIGHTS / len(self.rows)) ** 4
+        self.spectrum = Spectrum(self.residuals, (relevance + doubt + 1e-6).sqrt())
 
-    def solution(self) -> LinearStart:
+    def solution(self, n_components: int = 0) -> LinearStart:
         coordinates, root_n = _orthonormal(self._ridge_coordinates()), len(self.rows) ** 0.5
-        weights = self.spectrum.weights_for(coordinates) * self.scale[:, None] * root_n
-        return LinearStart(self.mean.numpy(), weights.float().numpy(), self.penalty)
+        weights = self.spectrum.weights_for(coordinates * root_n)
+        components = self.plain.components(n_components) if n_components else None
+        return LinearStart(self.residuals.mean.numpy(), weights.numpy(), self.penalty, components)
 
 
 def path_ridge(
@@ -146,25 +105,38 @@ def path_ridge(
     n_dlvs: int,
     penalty: float | None = None,
     guides: Guides | None = None,
+    n_components: int = 0,
 ) -> list[LinearStart]:
     """Solve for each view's weights.
 
     views: [rows, features] each; present: [rows, views]; confounds: [rows, columns]; paths: the
     symmetric matrix of the edges' weights; guides: of the same rows.
     """
-    usable = present & (present @ paths > 0)
-    states = [_View(values, usable[:, i], confounds) for i, values in enumerate(views)]
-    solver = _Solver(states, paths, n_dlvs, len(present), guides)
+    solver = _Solver(views, present, confounds, paths, n_dlvs, guides)
     if penalty is not None:
         solver.converge(penalty)
     else:
         solver.cross_validate()
-        for state in states:
-            state.reweigh()
+        for view in solver.views:
+            view.reweigh()
         solver.cross_validate()
         solver.put_best_first()
-    solver.fix_signs()
-    return [state.solution() for state in states]
+    return solver.solution(n_components)
+
+
+def path_ridges(
+    views: Sequence[np.ndarray],
+    present: np.ndarray,
+    confounds: np.ndarray,
+    paths: np.ndarray,
+    n_dlvs: int,
+    penalties: Sequence[float],
+) -> Iterator[list[LinearStart]]:
+    """Solve as `path_ridge` for each penalty, from one decomposition and the last solution."""
+    solver = _Solver(views, present, confounds, paths, n_dlvs, None)
+    for penalty in penalties:
+        solver.converge(penalty, _ENOUGH_TO_COMPARE)
+        yield solver.solution()
 
 
 def ranks_up_to(
@@ -182,13 +154,21 @@ def ranks_up_to(
 
 class _Solver:
     def __init__(
-        self, views: list[_View], paths: np.ndarray, n_dlvs: int, n_rows: int, guides: Guides | None
+        self,
+        views: Sequence[np.ndarray],
+        present: np.ndarray,
+        confounds: np.ndarray,
+        paths: np.ndarray,
+        n_dlvs: int,
+        guides: Guides | None,
     ) -> None:
-        self.views, self.paths, self.guides = views, torch.from_numpy(paths), guides
-        self.limits = dlv_limits([len(view.plain.squares) for view in views], paths, n_dlvs)
+        usable = present & (present @ paths > 0)
+        self.views = [_View(values, usable[:, i], confounds) for i, values in enumerate(views)]
+        self.paths, self.guides = torch.from_numpy(paths), guides
+        self.limits = dlv_limits([len(view.plain.squares) for view in self.views], paths, n_dlvs)
         # The best-linked view goes last, so that it ends fitted to all the others.
         self.order = np.argsort(paths.sum(1), kind="stable").tolist()
-        self.scores = self._shared_subspace(n_dlvs, n_rows).repeat(len(views), 1, 1)
+        self.scores = self._shared_subspace(n_dlvs, len(present)).repeat(len(views), 1, 1)
 
     def _shared_subspace(self, n_dlvs: int, n_rows: int) -> Tensor:
         """The directions that the views predict best together, by subspace iteration."""
@@ -222,13 +202,13 @@ class _Solver:
             self.scores[i] = 0
             self.scores[i, view.rows] = _orthonormal(own) * len(own) ** 0.5
 
-    def converge(self, penalty: float) -> None:
+    def converge(self, penalty: float, tolerance: float = _CONVERGED) -> None:
         for view in self.views:
             view.penalty = penalty
         for _ in range(200):
             before = self.scores.clone()
             self._sweep(leave_out=False)
-            if (self.scores - before).square().mean() < 1e-11:
+            if (self.scores - before).square().mean() < tolerance:
                 return
 
     def cross_validate(self) -> None:
@@ -246,21 +226,19 @@ class _Solver:
         for view in self.views:
             view.target = view.target[:, order]
 
-    def fix_signs(self) -> None:
-        """Point each DLV towards its longer tail."""
+    def solution(self, n_components: int = 0) -> list[LinearStart]:
+        """Give the weights, with each DLV pointing towards its longer tail."""
         signs = torch.where(self.scores.mean(0).pow(3).sum(0) < 0, -1, 1)
         for view in self.views:
             view.target = view.target * signs
-
-
-def _thin_product(matrix: Tensor, columns: Tensor) -> Tensor:
-    """`matrix @ columns`, for a large float32 matrix. Turned round, it is several times quicker."""
-    return linear(columns.T.float(), matrix).T.double()
+        return [view.solution(n_components) for view in self.views]
 
 
 def _orthonormal(columns: Tensor) -> Tensor:
     """Orthonormalise the columns in order. Those of zeros stay so."""
-    used, result = columns.any(0), torch.zeros_like(columns)
-    basis, triangle = torch.linalg.qr(columns[:, used])
-    result[:, used] = basis * torch.where(triangle.diagonal() < 0, -1, 1)
-    return result
+    if not (used := columns.any(0)).all():
+        result = torch.zeros_like(columns)
+        result[:, used] = _orthonormal(columns[:, used])
+        return result
+    basis, triangle = torch.linalg.qr(columns)
+    return basis * torch.where(triangle.diagonal() < 0, -1, 1)

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import scipy
 
 _MOST_DIRECTIONS, _MOST_FREQUENCIES = 32, 1024
 # A weak direction counts for more in the kernel than its variance alone would give it.
 _FLATTENING = 0.15
 _LINEAR_WEIGHT = 0.4
 _PENALTIES = np.geomspace(0.003, 300, 11)
-_POWER_PASSES = 2
+_POWER_PASSES, _MOST_ROWS_EXACT = 2, 2000
 
 
 @dataclass(frozen=True)
@@ -30,12 +31,10 @@ class Components:
     def fit(cls, values: Any, offset: np.ndarray | float, count: int) -> Self:
         """`values` may be sparse. The view itself is `values + offset`."""
         mean = np.asarray(values.mean(0), np.float32)
-        basis = np.random.default_rng(0).standard_normal((len(mean), count), np.float32)
-        for _ in range(_POWER_PASSES + 1):
-            basis = np.linalg.qr(values.T @ (values @ basis - mean @ basis)).Q
-        _, sizes, turn = np.linalg.svd(values @ basis - mean @ basis, full_matrices=False)
+        is_short = values.shape[0] <= min(_MOST_ROWS_EXACT, len(mean))
+        directions, sizes = (_from_gram if is_short else _by_iteration)(values, mean, count)
         scale = np.sqrt(np.square(sizes).sum() / values.shape[0])
-        return cls(mean + offset, basis @ turn.T, np.atleast_1d(scale))
+        return cls(mean + offset, directions, np.atleast_1d(scale))
 
     def of(self, view: Any) -> np.ndarray:
         return (view @ self.directions - self.mean @ self.directions) / self.scale
@@ -64,6 +63,27 @@ class ViewRegression:
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         return self.weights[0] + _design(x, self.frequencies) @ self.weights[1:]
+
+
+def _from_gram(values: Any, mean: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Give a wide view's leading axes and singular values. Axes beyond its rank are zero."""
+    is_sparse = scipy.sparse.issparse(values)
+    values = values if is_sparse else values - mean
+    gram = (values @ values.T).toarray() if is_sparse else values @ values.T
+    gram -= gram.mean(0)
+    gram -= gram.mean(1, keepdims=True)
+    squares, left = (part[..., : -count - 1 : -1] for part in scipy.linalg.eigh(gram, driver="evd"))
+    sizes = np.sqrt(np.where(squares > 1e-6 * squares[0], squares, 0))
+    return values.T @ ((left - left.mean(0)) / np.where(sizes > 0, sizes, np.inf)), sizes
+
+
+def _by_iteration(values: Any, mean: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Give the leading axes and singular values, by subspace iteration."""
+    basis = np.random.default_rng(0).standard_normal((len(mean), count), np.float32)
+    for _ in range(_POWER_PASSES + 1):
+        basis = scipy.linalg.qr(values.T @ (values @ basis - mean @ basis), mode="economic")[0]
+    _, sizes, turn = scipy.linalg.svd(values @ basis - mean @ basis, full_matrices=False)
+    return basis @ turn.T, sizes
 
 
 def _design(x: np.ndarray, frequencies: np.ndarray) -> np.ndarray:

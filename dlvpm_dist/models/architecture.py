@@ -22,6 +22,8 @@ class Architecture(BaseModel, frozen=True):
     momentum: float
     objective: Literal["contrastive", "correlation"]
     encoder_version: Literal[1, 2] = 2
+    refines: bool = False
+    """Whether the networks only correct the closed form, as suits a small cohort."""
 
     @classmethod
     def of(

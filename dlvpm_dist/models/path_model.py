@@ -1,6 +1,7 @@
 """DLVPM (Ing et al., 2025): an encoder for each view, and one head over them all."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -45,15 +46,7 @@ class PathModel(Objective):
             for view, settings in architecture.encoders.items():
                 width, module = architecture.widths[view], (modules or {}).get(view)
                 with naming_view(view):
-                    self.encoders.append(
-                        build_encoder(
-                            settings,
-                            width,
-                            architecture.n_dlvs,
-                            module,
-                            architecture.encoder_version,
-                        )
-                    )
+                    self.encoders.append(build_encoder(settings, width, module, architecture))
         synchronise_batch_norm(self.encoders, self.reducer)
         quicken_linear_layers(self.encoders)
         self.noises = [RowNoises(encoder, seed, i) for i, encoder in enumerate(self.encoders)]
@@ -136,11 +129,12 @@ class PathModel(Objective):
         flat, confounds, present, *guides = whole.split([c.shape[1] for c in columns], dim=1)
         outputs = flat.unflatten(1, (len(outputs), -1)).transpose(0, 1)
         rows = outputs, confounds.detach(), present > 0.5
+        whitened = head.whitened(*rows)
         guidance: Tensor | float = 0
         if self.guides:
-            guidance = head.guidance_loss(*rows, self.guides._replace(values=guides[0].detach()))
+            guidance = head.guidance_loss(whitened, self.guides._replace(values=guides[0].detach()))
         if is_contrastive:
-            return guidance + head.contrastive_loss(*rows)
+            return guidance + head.contrastive_loss(whitened)
         return guidance + head.correlation_loss(head.grams(*rows))
 
     def inputs(self, batch: Batch) -> Batch:
@@ -172,6 +166,16 @@ class PathModel(Objective):
         """One view's DLVs. In eval mode each row's depend on that row alone."""
         encoder = cast(Encoder, self.encoders[view])
         return self.head.scores(view, encoder(encoder.inputs(features, confounds)), confounds)
+
+    def after_projection(self, view: int) -> tuple[Callable[[Tensor], Tensor], Tensor | None]:
+        """Split a view's scoring into a function and the directions whose projections it takes.
+
+        The directions are None if the function takes the features themselves.
+        """
+        if not (encoder := self.default_encoders.get(view)):
+            return partial(self.scores, view), None
+        offset = encoder.mean @ encoder.directions
+        return lambda rows: self.head.scores(view, encoder(rows - offset), None), encoder.directions
 
     def _encoded(
         self, encoders: Sequence[Callable[[Tensor], Tensor]], batch: Batch, step: int | None

@@ -8,10 +8,10 @@ from dlvpm_dist.pipeline.analyze import check_analysis
 from dlvpm_dist.pipeline.compare import check_comparators
 from dlvpm_dist.pipeline.cross_validate import check_folds
 from dlvpm_dist.pipeline.job import Job
-from dlvpm_dist.pipeline.train import MODEL_READS
 from dlvpm_dist.readers.ids.identifiers import respell
 from dlvpm_dist.runs.folder import RunFolder
 from dlvpm_dist.runs.keys import Keys
+from dlvpm_dist.tuning.space import MODEL_READS
 
 
 def check_folder(

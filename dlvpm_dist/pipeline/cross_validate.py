@@ -28,7 +28,6 @@ from dlvpm_dist.pipeline.prepare import is_small, prepare_partition
 from dlvpm_dist.runs.folder import Draft
 from dlvpm_dist.tracking.names import cross_validation_metrics
 from dlvpm_dist.tracking.tracker import Tracker
-from dlvpm_dist.training.plan import plan_fit
 
 SUMMARY = "cross_validation/summary.json"
 
@@ -117,6 +116,8 @@ def _fit_fold(
     raw: RawCohort, fold: _Fold, job: BaseJob, compute: Compute, shards: str
 ) -> tuple[np.ndarray, ...]:
     """Preprocess and fit afresh, and give the training and the test scores."""
+    from dlvpm_dist.training.plan import plan_fit
+
     partition = fold.partition
     if shards:
         storage.remove(shards)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from dlvpm_dist.compute import Compute
 from dlvpm_dist.config.job import BaseJob, Settings, View, ViewSettings
@@ -60,7 +61,9 @@ def prepare(
             raw, job, run_in_turn if is_small(raw, job) else compute.map
         )
         made.append(prepare_partition(raw, roles, job, out, compute.map))
+        del raw
         save_cohort(made[0], out)
+        pa.default_memory_pool().release_unused()
 
     reads = [f"features/{view}" for view in job.histology]
     folder.ensure("prepare", key, build, reads)

@@ -18,14 +18,10 @@ from dlvpm_dist.interrupts import ending_on_sigterm
 from dlvpm_dist.pipeline.analyze import analyze
 from dlvpm_dist.pipeline.check import check_folder, check_job
 from dlvpm_dist.pipeline.compare import compare
-from dlvpm_dist.pipeline.count import count
 from dlvpm_dist.pipeline.cross_validate import cross_validate
 from dlvpm_dist.pipeline.job import Job, load_job
-from dlvpm_dist.pipeline.outcomes import predict_outcomes
 from dlvpm_dist.pipeline.prepare import Embedded, prepare, read_views
 from dlvpm_dist.pipeline.report import report
-from dlvpm_dist.pipeline.train import train
-from dlvpm_dist.pipeline.tune import tune
 from dlvpm_dist.runs.fingerprints import fingerprint
 from dlvpm_dist.runs.folder import RunFolder
 from dlvpm_dist.runs.keys import Keys
@@ -119,6 +115,12 @@ def _run_stages(
     folder.ensure("job", text, lambda d: storage.write_bytes(d.location("job.yaml"), text.encode()))
     if last_stage == "prepare":
         return []
+
+    # These import torch, for which neither preparing nor a mistake in the job should wait.
+    from dlvpm_dist.pipeline.count import count
+    from dlvpm_dist.pipeline.outcomes import predict_outcomes
+    from dlvpm_dist.pipeline.train import train
+    from dlvpm_dist.pipeline.tune import tune
 
     if job.histology:
         cohort = embed.with_twins_layers(cohort, job, embedded)

@@ -26,9 +26,7 @@ from dlvpm_dist.training.fit import Fit
 from dlvpm_dist.training.plan import Plan, plan_fit
 from dlvpm_dist.training.starts import is_solved_exactly
 from dlvpm_dist.training.worker import Record
-from dlvpm_dist.tuning.space import TRIALS
-
-MODEL_READS = ("cohort", TRIALS)
+from dlvpm_dist.tuning.space import MODEL_READS
 
 
 def train(

@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from dlvpm_dist.config.inputs import MatrixInput
-from dlvpm_dist.data.blocks import Block, as_block, dense
+from dlvpm_dist.data.blocks import Block, as_block, dense, spans
 from dlvpm_dist.data.matrix import Piece
 from dlvpm_dist.errors import UserError
+from dlvpm_dist.threads import on_threads
 
 Axis = Literal["rows", "columns"]
 
@@ -101,13 +102,16 @@ class Draft:
 
     def transposed(self, row_names: Sequence[str]) -> Draft:
         values = allocate(len(self.columns), len(self.rows), self.origin)
-        done = 0
-        for piece in self.pieces:
-            block = dense(piece.read())
-            for start in range(0, len(block), 128):  # in tiles, to stay in the cache
-                tile = block[start : start + 128]
-                values[:, done : done + len(tile)] = tile.T
-                done += len(tile)
+
+        def fill(placed: tuple[Piece, int, int]) -> None:
+            piece, start, stop = placed
+            block, own = dense(piece.read()), values[:, start:stop]
+            for rows in spans(len(block), 128):  # in tiles, to stay in the cache
+                own[:, rows] = block[rows].T
+
+        first, *others = self.with_starts()
+        fill(first)  # Alone, since a packed file is unpacked at its first read.
+        on_threads(fill, others)
         return Draft.held(
             self.origin,
             self.columns,

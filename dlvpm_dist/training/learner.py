@@ -58,11 +58,14 @@ class Learner:
         sketched = self.model.default_encoders
         if not sketched:
             return self.raw
-        sketches, self._sketches = self._sketched().views, None
         if self.plan.refines:
+            sketches = self.plan.closed_form.sketches_on(self.starts or [], self.raw, self.rows)
             self.model.head.kernel = constants.REFINING_KERNEL
+        else:
+            sketches = self._sketched().views
+        self._sketches = None
         for view, encoder in sketched.items():
-            (encoder.refine if self.plan.refines else encoder.read)(sketches[view])
+            encoder.read(sketches[view])
             # Whitening undoes any change to such a view's map, so its gradient is only rounding.
             if view in self.model.head.limited_views:
                 encoder.linear.requires_grad_(False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -49,12 +50,14 @@ class Plan:
     may_stop_early: bool
     blends: tuple[float, ...]
     may_extend_start: bool
-    refines: bool
-    """Whether the networks only correct the closed form, as suits a small cohort."""
     patience: int | None
     in_trial: bool
     spares_validation: bool
     """Whether the final fit, too, is on the inner samples alone."""
+
+    @property
+    def refines(self) -> bool:
+        return self.architecture.refines
 
     def model(self, reducer: Reducer | None = None) -> PathModel:
         model = PathModel(self.architecture, self.modules, self.seed, reducer)
@@ -108,7 +111,7 @@ def plan_fit(
         )
     has_choice = bool(epochs) and (may_stop_early or len(blends) > 1)
     plan = Plan(
-        architecture,
+        architecture.model_copy(update={"refines": refines}),
         modules,
         cohort.pretrained,
         cohort.shards,
@@ -126,7 +129,6 @@ def plan_fit(
         may_stop_early=may_stop_early,
         blends=blends,
         may_extend_start=all_blend,
-        refines=refines,
         patience=train.patience,
         in_trial=in_trial,
         spares_validation=spares_validation,
@@ -155,7 +157,8 @@ def _default_epochs(steps_in_epoch: float, is_started: bool) -> int:
 
 
 def _with_exact_starts(plan: Plan, cohort: Cohort) -> Plan:
-    layout, solve = cohort.layout, plan.closed_form.solved_exactly
+    layout, n_components = cohort.layout, constants.REFINING_COMPONENTS * plan.refines
+    solve = partial(plan.closed_form.solved_exactly, n_components=n_components)
     is_inner_only = plan.in_trial or plan.spares_validation
     starts = {} if is_inner_only else {layout.training: solve(cohort.sample)}
     if plan.validates or is_inner_only:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,6 +16,7 @@ from dlvpm_dist import constants
 from dlvpm_dist.maths.confounds import regression_slopes
 from dlvpm_dist.maths.gram_ridge import column_spans, real_spectrum
 from dlvpm_dist.maths.products import linear
+from dlvpm_dist.maths.spectrum import Components
 from dlvpm_dist.models.batch import Batch
 from dlvpm_dist.models.sketch import Centring, CrossFit, Projection, Sketch, sketch_shape
 from dlvpm_dist.models.view_products import back_projected, column_squares
@@ -50,6 +52,33 @@ def sketch_views(
             sketches[view] = _with_supervised(sketches[view], products, squares, variances[view])
         grams = passes.fold_grams(sketches)
     return _standardised(sketches, grams, [components for components, _ in shapes], variances)
+
+
+def sketches_of_components(
+    feed: Feed, rows: range, paths: Tensor, components: Sequence[Components]
+) -> list[Sketch]:
+    """Make each view's sketch of principal components that are already known for these rows."""
+    sketches = []
+    moments = _Passes(feed, rows, paths, None).moments()
+    for (axes, sds), centring, variances, count in zip(components, *moments, strict=True):
+        scale = float(np.square(sds).mean() ** -0.5)
+        projection = Projection(centring, torch.as_tensor(axes * scale, device=feed.device))
+        sizes = tuple((sds * scale).tolist()), float(variances.sum()) * scale**2
+        sketches.append(Sketch(projection, count, None, scale, *sizes))
+    return sketches
+
+
+def leading_projections(feed: Feed, rows: range, paths: Tensor, most: int) -> list[Projection]:
+    """Find each view's leading principal subspace in these rows, with a mean variance of 1."""
+    passes = _Passes(feed, rows, paths, None)
+    centrings, _, counts = passes.moments()
+    subspaces = passes.leading_subspaces(centrings, [min(most, w) for w in feed.layout.widths])
+    sketches = [Sketch(each, n) for each, n in zip(subspaces, counts, strict=True)]
+    squares = passes.fold_grams(sketches).sum(0).diagonal()
+    return [
+        Projection(each.centring, each.directions * (squares[span].mean() / n).clamp(1e-30).rsqrt())
+        for each, n, span in zip(subspaces, counts, _spans(sketches), strict=True)
+    ]
 
 
 @dataclass(frozen=True)

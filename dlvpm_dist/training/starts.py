@@ -1,7 +1,7 @@
 """The closed form: the encoders' start, the linear baseline, and sparse feature sets."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -17,11 +17,12 @@ from dlvpm_dist.data.rows import Rows
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.maths.gram_ridge import gram_ridge
 from dlvpm_dist.maths.guides import Guides
-from dlvpm_dist.maths.path_ridge import LinearStart, path_ridge, ranks_up_to
+from dlvpm_dist.maths.path_ridge import LinearStart, path_ridge, path_ridges, ranks_up_to
 from dlvpm_dist.maths.ranks import RankError, dlv_limits
 from dlvpm_dist.maths.reducer import Reducer
+from dlvpm_dist.models.sketch import Sketch
 from dlvpm_dist.training.feed import Feed
-from dlvpm_dist.training.sketching import Sketches, sketch_views
+from dlvpm_dist.training.sketching import Sketches, sketch_views, sketches_of_components
 from dlvpm_dist.training.worker import Worker
 
 _ELIMINATION_ROUNDS = 3
@@ -59,14 +60,24 @@ class ClosedForm:
     def with_penalty(self, penalty: float | None) -> ClosedForm:
         return replace(self, penalty=penalty)
 
-    def solved_exactly(self, rows: Rows) -> list[LinearStart]:
+    def solved_exactly(self, rows: Rows, n_components: int = 0) -> list[LinearStart]:
         """Solve on every feature, for rows that are few enough to hold and decompose."""
         with self._naming_the_view():
             views, guides = rows.dense_views, self.guides
             guides = guides and guides._replace(values=guides.values[rows.index.tolist()])
-            return path_ridge(
-                views, rows.present, rows.confounds, self.paths, self.n_dlvs, self.penalty, guides
-            )
+            problem = views, rows.present, rows.confounds, self.paths, self.n_dlvs
+            return path_ridge(*problem, self.penalty, guides, n_components)
+
+    def solved_for_each(self, penalties: Sequence[float], rows: Rows) -> list[list[LinearStart]]:
+        """Solve exactly, without guides, and well enough to choose among the penalties."""
+        with self._naming_the_view():
+            problem = rows.dense_views, rows.present, rows.confounds, self.paths, self.n_dlvs
+            return list(path_ridges(*problem, penalties))
+
+    def sketches_on(self, starts: Sequence[LinearStart], feed: Feed, rows: range) -> list[Sketch]:
+        """Make sketches of the principal components that came with an exact solution."""
+        components = [start.components for start in starts if start.components]
+        return sketches_of_components(feed, rows, self._paths_on(feed.device), components)
 
     def sketches(self, feed: Feed, rows: range) -> Sketches:
         guides = self.guides.values.to(feed.device) if self.guides else None
@@ -106,7 +117,9 @@ class ClosedForm:
         self.limits(cohort.sample)
         sketches = self.sketches(Feed(cohort.shards, Reducer(), device, 0), layout.inner)
         if is_solved_exactly(cohort):
-            starts = self.solved_exactly(cohort.sample.before(layout.n_inner))
+            starts = self.solved_exactly(
+                cohort.sample.before(layout.n_inner), constants.REFINING_COMPONENTS
+            )
         else:
             starts = self.solved_from(sketches)
         torch.save((starts, sketches), content := io.BytesIO())

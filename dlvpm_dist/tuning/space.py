@@ -8,6 +8,8 @@ from dlvpm_dist.config.loading import validated
 from dlvpm_dist.errors import UserError, suggestion
 
 TRIALS = "tuning/trials.json"
+MODEL_READS = ("cohort", TRIALS)
+"""The files of a run on which a fitted model depends."""
 
 
 def best_settings(results: Mapping[str, Any]) -> dict[str, Any]:

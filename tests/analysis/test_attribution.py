@@ -37,3 +37,11 @@ def test_shares_add_up_and_ignore_the_other_patients():
 def test_a_function_that_mixes_samples_is_refused():
     with pytest.raises(UserError, match="on its own"):
         integrated_gradients(lambda x: x + 0.5 * x.std(dim=0, correction=0).detach() * x, INPUTS)
+
+
+def test_integrating_after_a_projection_gives_the_same_shares():
+    torch.manual_seed(0)
+    directions, network = torch.randn(4, 3), nn.Sequential(nn.Tanh(), nn.Linear(3, 2))
+    whole = integrated_gradients(lambda x: network(x @ directions), INPUTS, np.ones(4))
+    short = integrated_gradients(network, INPUTS, np.ones(4), directions=directions)
+    np.testing.assert_allclose(short, whole, atol=1e-5)

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from dlvpm_dist.baselines.methods import DEEP_COMPARATORS
-from dlvpm_dist.baselines.problem import ConfoundEffects
 from dlvpm_dist.config.histology import TWINS_OBJECTIVES, Twins
 from dlvpm_dist.config.model import ENCODERS
 from dlvpm_dist.maths.reducer import Reducer
@@ -77,10 +76,11 @@ def guided_and_narrow():
 
 def comparator(kind):
     settings, cohort = _cohort()
-    effects = ConfoundEffects.of(cohort.sample, cohort.shards.confound_mask)
     torch.manual_seed(0)
-    model = kind(effects, ClosedForm.of(settings).paths, 3, Reducer(), 0, **kind.CANDIDATES[0])
-    return model, _sender(Batch.of(cohort.sample.writable(), complete=False))
+    model = kind(
+        cohort.layout.widths, ClosedForm.of(settings).paths, 3, Reducer(), 0, **kind.CANDIDATES[0]
+    )
+    return model, _sender(Batch.of(cohort.sample.densified().writable(), complete=False))
 
 
 def twins(objective):

@@ -72,7 +72,8 @@ def test_the_contrastive_loss_equals_a_literal_one(n_rows, n_groups, share_absen
         random.standard_normal((n_rows, 2)),
         random.random((n_rows, 3)) >= share_absent,
     )
-    loss = head_of(4, 2).contrastive_loss(*map(torch.tensor, (outputs, confounds, present)))
+    head = head_of(4, 2)
+    loss = head.contrastive_loss(head.whitened(*map(torch.tensor, (outputs, confounds, present))))
     groups = np.array_split(np.arange(n_rows), n_groups)
     assert loss.item() == pytest.approx(literal_contrast(outputs, confounds, present, groups))
 
@@ -93,5 +94,6 @@ def test_a_view_that_is_nearly_absent_from_a_batch_leaves_gradients_finite(rows_
     present[rows_with_view:, 2] = False
     head = head_of(4)
     head.correlation_loss(head.grams(outputs, torch.zeros(30, 0), present)).backward()
-    head_of(4).contrastive_loss(outputs, torch.zeros(30, 0), present).backward()
+    head = head_of(4)
+    head.contrastive_loss(head.whitened(outputs, torch.zeros(30, 0), present)).backward()
     assert outputs.grad.abs().max() < 100

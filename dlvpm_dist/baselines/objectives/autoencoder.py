@@ -26,12 +26,12 @@ class Autoencoder(Comparator):
 
     def forward(self, batch: Batch, step: int) -> Tensor:
         self.noises.start_step(windows_for(batch.indices, self.seed, step))
-        views, present = self.cleared(batch), batch.presence.float()
+        views, present = batch.views, batch.presence.float()
         counts = present.sum(1, keepdim=True).clamp(min=1)
         # Each sample's views take turns at standing alone.
         alone = present * (present.cumsum(1) == (batch.indices[:, None] + step) % counts + 1)
         codes = torch.einsum(
-            "krv,vrd->krd", torch.stack([present / counts, alone]), self.embed(views)
+            "krv,vrd->krd", torch.stack([present / counts, alone]), self.embed(batch)
         )
         errors = [
             (decode(codes) - values).square().mean((0, 2)) @ has

@@ -11,8 +11,10 @@ from torch import nn
 
 from dlvpm_dist.config.model import ENCODERS, EncoderSettings
 from dlvpm_dist.errors import UserError, suggestion
+from dlvpm_dist.models.architecture import Architecture
 from dlvpm_dist.models.encoders.base import Encoder, StartableEncoder
 from dlvpm_dist.models.encoders.custom import CustomEncoder
+from dlvpm_dist.models.encoders.refining import RefiningEncoder
 from dlvpm_dist.models.encoders.version1 import ENCODERS_OF_VERSION_1
 
 MOST_WEIGHTS = 500_000_000
@@ -28,14 +30,17 @@ def can_start_at_closed_form(name: str) -> bool:
 
 
 def build_encoder(
-    settings: EncoderSettings, n_features: int, n_dlvs: int, module: nn.Module | None, version: int
+    settings: EncoderSettings, n_features: int, module: nn.Module | None, architecture: Architecture
 ) -> Encoder:
     """Build a view's encoder, around the user's own `module` if it has one."""
+    n_dlvs = architecture.n_dlvs
     noise = settings.model_dump(include={"dropout", "input_noise"}, exclude_none=True)
     if module is not None:
         return CustomEncoder(n_features, n_dlvs, module, **noise)
-    older = ENCODERS_OF_VERSION_1.get(settings.encoder) if version == 1 else None
-    kind = older or _built_in(settings.encoder)
+    older = (
+        ENCODERS_OF_VERSION_1.get(settings.encoder) if architecture.encoder_version == 1 else None
+    )
+    kind = RefiningEncoder if architecture.refines else older or _built_in(settings.encoder)
     build = partial(kind, n_features, n_dlvs, **_checked_options(kind, settings) | noise)
     if settings.encoder_options:
         with torch.device("meta"):

@@ -44,9 +44,9 @@ class DefaultEncoder(StartableEncoder):
     ) -> None:
         super().__init__()
         self.n_dlvs, self.input_noise = n_dlvs, input_noise
-        self.n_sketched = sum(sketch_shape(n_features, n_dlvs))
+        self.n_sketched, usual_width = self._sizes(n_features)
         self.rate_factor = constants.RATE_FACTOR
-        width = max(width or constants.WIDTH, 2 * n_dlvs)
+        width = max(width or usual_width, 2 * n_dlvs)
         self.noise = GaussianNoise(float(input_noise != 0))
         self.start_noise = GaussianNoise(1)
         self.linear = nn.Linear(self.n_sketched, n_dlvs, bias=False)
@@ -75,30 +75,24 @@ class DefaultEncoder(StartableEncoder):
     @torch.no_grad()
     def read(self, sketch: Sketch) -> None:
         """Put the network on this sketch, as near to the closed form as the sketch allows."""
-        centring, basis = sketch.projection.centring, sketch.projection.directions
         if self.directions.any():
-            exact = basis.double()
+            exact = sketch.projection.directions.double()
             inverse = torch.linalg.pinv(exact.T @ exact, rtol=1e-10, hermitian=True)
             self.linear.weight.copy_((inverse @ (exact.T @ self.directions.double())).T)
-        both = Projection(centring, torch.cat([self.directions, basis], dim=1))
-        self.mean, self.confound_mean = centring.mean, centring.confound_mean
-        self.directions, self.effects = both.directions, both.effects
+        self._project_on(sketch)
         self._regularise(sketch)
 
-    @torch.no_grad()
-    def refine(self, sketch: Sketch) -> None:
-        """Make the network a correction to the closed form itself, from the leading components."""
-        weights = self.directions.norm(dim=0)
-        self.read(sketch)
-        self.linear.requires_grad_(False).weight.zero_()
-        seen = sketch.component_sds[: constants.REFINING_COMPONENTS]
-        self.visible.zero_()[: len(seen)] = 1
-        if self.input_noise is None:
-            self.noise_sd.fill_(seen[-1])
-        self.start_share.fill_(1)
-        by_chance = weights * (sketch.squared_length / sketch.samples) ** 0.5 / sketch.scale
-        self.start_noise_sd.copy_(constants.START_NOISE * by_chance)
-        self.weight_decay = 0
+    def _sizes(self, n_features: int) -> tuple[int, int]:
+        """Count the sketch's columns, and a hidden layer's usual units."""
+        return sum(sketch_shape(n_features, self.n_dlvs)), constants.WIDTH
+
+    def _project_on(self, sketch: Sketch) -> None:
+        centring, basis = sketch.projection.centring, sketch.projection.directions
+        # A view of low rank has fewer components.
+        spare = basis.new_zeros(len(basis), self.n_sketched - basis.shape[1])
+        both = Projection(centring, _as_stored(torch.cat([self.directions, basis, spare], dim=1)))
+        self.mean, self.confound_mean = centring.mean, centring.confound_mean
+        self.directions, self.effects = both.directions, both.effects
 
     def _regularise(self, sketch: Sketch) -> None:
         """Set what the hidden layers see, the noise and the weight decay by the cohort's size."""
@@ -138,6 +132,12 @@ class DefaultEncoder(StartableEncoder):
         if not self.has_network:
             return inputs
         return self.network(inputs) if self.training else self.unmixed(inputs) @ self.mixing
+
+
+def _as_stored(directions: Tensor) -> Tensor:
+    """Round a very wide view's weights before any use, so that saving them loses nothing."""
+    is_very_wide = len(directions) > constants.WIDEST_IN_FULL_PRECISION
+    return directions.bfloat16().float() if is_very_wide else directions
 
 
 def _take_stored_shapes(encoder: nn.Module, state: dict[str, Tensor], prefix: str, *_: Any) -> None:

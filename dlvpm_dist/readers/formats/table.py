@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from dlvpm_dist import storage
 from dlvpm_dist.data.matrix import Piece
 from dlvpm_dist.errors import UserError, some
 from dlvpm_dist.readers.draft import Draft, dense, rows_per_piece, text_fault
@@ -170,6 +171,10 @@ def read_matrix(
     texts: dict[int, tuple[str, str]] = {}
     has_numbers, size, lazy = np.zeros(len(columns), bool), 0, False
 
+    # A file that is sure to be read again is judged by fewer of its first rows.
+    is_huge = storage.info(grid.location).size > 4 * HELD_BYTES
+    most_held = HELD_BYTES // 16 if is_huge else HELD_BYTES
+
     def parse(cells: Cells) -> _Rows:
         """Once the table proves large, only the IDs and a few cells of each row."""
         return parser.parse(cells, _PROBED_COLUMNS if lazy else None)
@@ -184,7 +189,7 @@ def read_matrix(
             if not has_numbers.all():
                 has_numbers |= ~np.isnan(rows.values).all(0)
             size += rows.values.nbytes
-            lazy = size > HELD_BYTES and grid.sheet is None
+            lazy = size > most_held and grid.sheet is None
 
     # A column of words is an annotation. One of `12 mg` or `<0.1` is a measurement gone wrong.
     wordy = {

@@ -10,7 +10,6 @@ from typing import IO
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.readers.text.cells import COMMENT_MARKS, Cells, split_rows
@@ -18,6 +17,7 @@ from dlvpm_dist.readers.text.content import kind_of, open_content, reporting_dam
 from dlvpm_dist.readers.text.numbers import is_numeric
 from dlvpm_dist.readers.text.words import tidy
 from dlvpm_dist.readers.text.workbook import read_sheet
+from dlvpm_dist.threads import n_threads
 
 Span = tuple[int, int]
 
@@ -65,7 +65,7 @@ class Grid:
             cells = Cells.from_text(text, self.separator, len(self.header), self.location)
             return (start, start + len(text)), function(cells)
 
-        threads = min(4, pa.cpu_count())
+        threads = n_threads()
         pending: deque[Future[tuple[Span, Result]]] = deque()
         with open_content(self.location) as stream, ThreadPoolExecutor(threads) as pool:
             start = len(stream.read(self.body_start))
