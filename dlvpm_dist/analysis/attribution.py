@@ -113,8 +113,9 @@ def integrated_gradients(
     dlvs: Sequence[str] = (),
     directions: Tensor | None = None,
 ) -> pd.DataFrame:
-    """Rows (sample, dlv) by features. Each row sums to that DLV less the baseline's DLV.
+    """Share out each sample's DLVs among its features.
 
+    The result has a row for each sample and DLV, which sums to that DLV less the baseline's.
     `score` maps float32 [rows, features] to [rows, dlvs], each row on its own. The default
     baseline of zeros is the average training sample when the inputs are standardised.
     If a model first projects the features on `directions` [features, columns], give those, and let
