@@ -1,4 +1,4 @@
-"""Every benchmark in turn, which takes about three hours on two cores: make benchmarks
+"""Every benchmark on the benchmarks' page, in one run: make benchmarks
 
 DLVPM_REFERENCE_DATA names the folder of public cohorts and slides. The tiling peers run only if
 HISTOLAB_PYTHON or LAZYSLIDE_PYTHON names the Python of an environment that has them.
@@ -7,9 +7,10 @@ HISTOLAB_PYTHON or LAZYSLIDE_PYTHON names the Python of an environment that has 
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from measuring import reference_data
+from measuring import reference_data, timed
 
 SLIDE, TILES = (
     reference_data("slides_he", "CMU-1-Small-Region.svs"),
@@ -20,31 +21,42 @@ PEERS = [
     for peer in ("histolab", "lazyslide")
     if (python := os.environ.get(f"{peer.upper()}_PYTHON"))
 ]
-BENCHMARKS = [
-    *(
-        [name]
-        for name in (
-            "accuracy",
-            "findings",
-            "large",
-            "ablation",
-            "training",
-            "sweep",
-            "cohorts",
-            "analyses",
-            "commands",
-            "communication",
-        )
-    ),
+TIMED = [
+    ["training"],
+    ["jobs"],
+    ["large"],
+    ["commands"],
+    ["analyses"],
+    ["communication"],
     ["slides", "tiling", SLIDE, *PEERS],
-    ["slides", "memory", SLIDE],
     ["slides", "augment", TILES],
     ["slides", "embed", TILES],
-    ["twins"],
-    ["spots"],
+    ["cohorts"],
+    ["sweep"],
+]
+UNTIMED = [
+    ["findings"],
+    ["accuracy"],
     ["prediction"],
+    ["spots", "frozen"],
+    ["twins", "lung", "mnist"],
 ]
 
-for name, *arguments in BENCHMARKS:
-    print("\n#", name, *arguments[:1], flush=True)
-    subprocess.run([sys.executable, Path(__file__).with_name(f"{name}.py"), *arguments], check=True)
+
+def succeeds(benchmark, **variables):
+    """Run a benchmark, and print all of its output together."""
+    name, *arguments = benchmark
+    command = [sys.executable, Path(__file__).with_name(f"{name}.py"), *arguments]
+    options = {"stdout": subprocess.PIPE, "text": True, "env": os.environ | variables}
+    seconds, done = timed(subprocess.run, command, **options)
+    outcome = "FAILED" if done.returncode else f"{seconds:.0f} s"
+    print(f"\n# {' '.join(benchmark[:2])}: {outcome}\n{done.stdout}", end="", flush=True)
+    return not done.returncode
+
+
+if __name__ == "__main__":
+    results = [*map(succeeds, TIMED)]
+    # These measure only accuracy, so they can share the machine, with a core each.
+    with ThreadPoolExecutor(os.process_cpu_count()) as pool:
+        results += pool.map(lambda each: succeeds(each, OMP_NUM_THREADS="1"), UNTIMED)
+    sys.exit(not all(results))

@@ -79,6 +79,7 @@ def map_tiles(
 
 def filled_with_means(values: np.ndarray) -> np.ndarray:
     """Put each column's mean in its gaps, or 0 if it has no number."""
-    is_known = np.isfinite(values)
+    if (is_known := np.isfinite(values)).all():
+        return values
     means = values.sum(0, where=is_known) / is_known.sum(0).clip(1)
     return np.where(is_known, values, means.astype(np.result_type(values, np.float32)))

@@ -31,8 +31,11 @@ def clinical_copies(values: pd.DataFrame, clinical: pd.DataFrame) -> dict[str, s
     folded = values.columns.str.casefold()
     for name, column in clinical.reindex(values.index).items():
         known = column.notna().to_numpy()
-        explained = _explained(values.to_numpy()[known], column[known])
-        is_namesake = (folded == str(name).casefold()) & ~(explained < _NAMESAKE_R2)
+        own, is_namesake = values.to_numpy()[known], folded == str(name).casefold()
+        explained = _explained(own, column[known])
+        suspects = np.flatnonzero(is_namesake | (explained >= _COPY_R2))
+        explained[suspects[~_is_common(filled_with_means(own[:, suspects]))]] = np.nan
+        is_namesake &= ~(explained < _NAMESAKE_R2)
         found |= dict.fromkeys(values.columns[is_namesake | (explained >= _COPY_R2)], str(name))
     return found
 
@@ -67,9 +70,7 @@ def _explained(values: np.ndarray, column: pd.Series) -> np.ndarray:
     basis, parts = ConfoundRegression(design).basis, []
     for start in range(0, values.shape[1], _COLUMNS_AT_ONCE):
         block = filled_with_means(values[:, start : start + _COLUMNS_AT_ONCE])
-        centred = block - block.mean(0)
-        shares = np.square(basis.T @ unit_columns(centred)).sum(0)
-        parts.append(np.where(_is_common(centred), shares, np.nan))
+        parts.append(np.square(basis.T @ unit_columns(block)).sum(0))
     return np.concatenate(parts)
 
 

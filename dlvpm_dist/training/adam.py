@@ -55,6 +55,6 @@ class Adam:
 
 def _add_signs(gradient: Tensor, weight: Tensor, size: float) -> None:
     # On a CPU, slices keep the temporary in cache.
-    rows = len(weight) if weight.is_cuda else max(1, 2**20 // weight[0].numel())
+    rows = len(weight) if weight.is_cuda else max(1, 2**17 // weight[0].numel())
     for part, of_weight in zip(gradient.split(rows), weight.split(rows), strict=True):
         part.add_(of_weight.sign(), alpha=size)
