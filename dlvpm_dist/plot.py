@@ -15,6 +15,7 @@ from dlvpm_dist.analysis.factors import variance_chart
 from dlvpm_dist.analysis.outcomes import accuracy_chart
 from dlvpm_dist.analysis.sample_map import MOST_MAPPED
 from dlvpm_dist.analysis.sample_map import sample_map as _mapped
+from dlvpm_dist.analysis.scores import only_dlvs
 from dlvpm_dist.analysis.survival import ratio_chart
 from dlvpm_dist.config.comparators import OURS
 from dlvpm_dist.errors import UserError, some, suggestion
@@ -22,7 +23,7 @@ from dlvpm_dist.pipeline.revisit import report_figures
 from dlvpm_dist.report import charts
 from dlvpm_dist.report.axes import on_axes
 from dlvpm_dist.report.diagrams import path_diagram
-from dlvpm_dist.report.sections.patients import groups_of, heat_map_chart, map_chart
+from dlvpm_dist.report.sections.patients import cluster_labels, groups_of, heat_map_chart, map_chart
 from dlvpm_dist.report.wording import p_value
 
 
@@ -38,8 +39,7 @@ def path_model(correlations: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Draw the path diagram, with each edge's mean correlation, from `DLVPM.correlations`."""
     edges = correlations.mean(axis=1).reset_index(name="r")
     views = list(dict.fromkeys([*edges["a"], *edges["b"]]))
-    unknown = dict.fromkeys(["low", "high", "linear"], float("nan"))
-    return on_axes(path_diagram(views, edges.assign(**unknown)), ax)
+    return on_axes(path_diagram(views, edges), ax)
 
 
 def variance_explained(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
@@ -70,8 +70,8 @@ def factors(
 def sample_map(table: pd.DataFrame, color: Any = None, ax: Axes | None = None) -> Axes:
     """Draw up to 1,000 samples by t-SNE of their factors, coloured by default by cluster."""
     places = _mapped(_factors(table))
-    clusters = places["cluster"].mask(places["cluster"] == 0).astype("Int64")
-    return on_axes(map_chart(places, clusters if color is None else _labels(color, places)), ax)
+    labels = cluster_labels(places) if color is None else _labels(color, places)
+    return on_axes(map_chart(places, labels), ax)
 
 
 def heat_map(table: pd.DataFrame, color: Any = None, ax: Axes | None = None) -> Axes:
@@ -125,11 +125,7 @@ def _dlv(table: pd.DataFrame, number: int) -> pd.Series:
 
 
 def _factors(table: pd.DataFrame) -> pd.DataFrame:
-    return (
-        (table.set_index("sample") if "sample" in table else table)
-        .filter(regex=r"^dlv\d+$")
-        .dropna()
-    )
+    return only_dlvs(table.set_index("sample") if "sample" in table else table).dropna()
 
 
 def _labels(color: Any, table: pd.DataFrame) -> pd.Series:

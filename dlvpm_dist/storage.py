@@ -29,10 +29,22 @@ def is_uri(location: str) -> bool:
     return "://" in location
 
 
+def _split_query(location: str) -> tuple[str, str]:
+    """Part a URI from its query, which can name an S3 endpoint and so must stay at the end."""
+    address = location.partition("?")[0] if is_uri(location) else location
+    return address, location.removeprefix(address)
+
+
 def join(location: str, *names: str) -> str:
-    """A location inside a folder. A URI keeps its query, which can name an S3 endpoint."""
-    folder, mark, query = location.partition("?") if is_uri(location) else (location, "", "")
-    return posixpath.join(folder, *names) + mark + query
+    """A location inside a folder."""
+    folder, query = _split_query(location)
+    return posixpath.join(folder, *names) + query
+
+
+def parent(location: str) -> str:
+    """The folder that holds a file or folder."""
+    address, query = _split_query(absolute(location))
+    return posixpath.dirname(address.rstrip("/")) + query
 
 
 @cache
@@ -177,15 +189,15 @@ def write_json(location: str, value: Any) -> None:
 def matching(location: str) -> dict[str, str]:
     """Give what a location with one `*` matches, by the text that `*` stands for. Any other
     location stands alone, under an empty name."""
-    address, mark, query = location.partition("?") if is_uri(location) else (location, "", "")
+    address, query = _split_query(location)
     if address.count("*") != 1 or exists(location):
         return {"": location}
     before, after = address.split("*")
     (folder, _, start), end = before.rpartition("/"), after.partition("/")[0]
     pattern = re.compile(f"(?![.]){re.escape(start)}(.+){re.escape(end)}")
-    entries = list_folder(f"{folder}{mark}{query}" or ".")
+    entries = list_folder(folder + query or ".")
     names = sorted(match[1] for match in map(pattern.fullmatch, entries) if match)
-    found = {name: f"{before}{name}{after}{mark}{query}" for name in names}
+    found = {name: f"{before}{name}{after}{query}" for name in names}
     if not (found := {name: one for name, one in found.items() if exists(one)}):
         raise UserError(f"{location}: no file or folder matches.")
     return found

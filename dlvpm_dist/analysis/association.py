@@ -1,6 +1,5 @@
 """DLVs against any outside table: clinical variables, dependency scores, cell types."""
 
-import posixpath
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
@@ -9,14 +8,8 @@ import pandas as pd
 import scipy
 
 from dlvpm_dist import storage
-from dlvpm_dist.analysis.base import Inference, Tables
-from dlvpm_dist.analysis.design import (
-    Adjustment,
-    as_numbers,
-    column_space,
-    confound_matrix,
-    indicators,
-)
+from dlvpm_dist.analysis.base import Inference, Tables, stacked
+from dlvpm_dist.analysis.design import Adjustment, column_space, confound_matrix, indicators
 from dlvpm_dist.analysis.finished_run import FinishedRun
 from dlvpm_dist.analysis.inference import correlation_p, false_discovery_rates, row_groups
 from dlvpm_dist.analysis.scores import (
@@ -28,6 +21,7 @@ from dlvpm_dist.analysis.scores import (
 )
 from dlvpm_dist.config.inputs import TableInput
 from dlvpm_dist.config.section import Listed, Location, Names
+from dlvpm_dist.data.clinical import as_numbers
 from dlvpm_dist.errors import UserError, suggestion
 from dlvpm_dist.readers import read_table
 from dlvpm_dist.report import charts
@@ -62,7 +56,6 @@ class Association(Inference):
 
     def check(self, run: FinishedRun) -> None:
         super().check(run)
-        run.views(self.views)
         self._outside_tables(run)
 
     def tables(self, run: FinishedRun) -> Tables:
@@ -74,8 +67,7 @@ class Association(Inference):
             name: associate(scores, table, confounds, self.method, run.patient_of)
             for name, table in self._outside_tables(run).items()
         }
-        table = pd.concat(pages, names=["table", None]).reset_index("table")
-        return {"association": table.reset_index(drop=True)}
+        return {"association": stacked(pages, "table")}
 
     @staticmethod
     def section(tables: Tables) -> Section:
@@ -88,16 +80,11 @@ class Association(Inference):
                 f"In {name}, {len(found):,} of {counted(tested['variable'].nunique(), 'variable')} "
                 f"tested go with some DLV{f': {listing(found)}' if len(found) else ''}."
             )
-            variables = tested["variable"].unique()[:_VARIABLES_IN_FIGURE]
-            dlvs = shown_dlvs(tested["dlv"])
-            for view, page in tested[tested["variable"].isin(variables)].groupby("view"):
-                r, fdr = (
-                    page.pivot(index="variable", columns="dlv", values=values)
-                    .reindex(index=variables, columns=dlvs)
-                    .rename(columns=dlv_title)
-                    for values in ("r", "fdr")
-                )
-                parts.append(Figure(f"{view} and {name}", charts.heat_map(r, fdr < _FDR)))
+            variables = pd.Index(tested["variable"]).unique()[:_VARIABLES_IN_FIGURE]
+            shown = tested[tested["variable"].isin(variables)].assign(starred=tested["fdr"] < _FDR)
+            for view, page in shown.groupby("view"):
+                plot = charts.dlv_heat_map(page, variables, shown_dlvs(tested["dlv"]), "r")
+                parts.append(Figure(f"{view} and {name}", plot))
             best = tested.head(30)
             columns = {
                 "Variable": best["variable"],
@@ -120,7 +107,7 @@ class Association(Inference):
 
     def _outside_tables(self, run: FinishedRun) -> Tables:
         patients = run.score_table["sample"].unique() if run.applied else run.cohort.patients
-        names = [posixpath.basename(storage.locate(path)[1]) for path in self.table]
+        names = [storage.base_name(path) for path in self.table]
         options = self.model_dump(include={"id_column", "sheet"})
         tables = {
             name if names.count(name) == 1 else f"{name} ({number + 1})": read_table(

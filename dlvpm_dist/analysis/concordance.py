@@ -1,14 +1,11 @@
 """Harrell's C-index, with intervals that are paired between risk scores."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
-from dlvpm_dist.analysis.inference import (
-    block_sizes,
-    bootstrap_counts,
-    paired_summary,
-    require_draws,
-)
+from dlvpm_dist.analysis.inference import bootstrap, paired_summary, require_draws
 from dlvpm_dist.analysis.scores import shared_patients
 from dlvpm_dist.errors import UserError
 
@@ -26,18 +23,14 @@ def concordance(
     time = outcome.loc[patients, "time"].to_numpy(float)
     event = outcome.loc[patients, "event"].to_numpy(bool)
 
-    estimate = _weighted_c(values, time, event, np.ones((1, len(patients))))[0]
+    statistic = partial(_weighted_c, values, time, event)
+    estimate, draws = bootstrap(statistic, len(patients), resamples, seed)
     if np.isnan(estimate).any():
         raise UserError(
             f"None of these {len(patients)} patients had an event while another was still "
             "followed, so there is no C-index. Use more patients, such as out-of-fold scores."
         )
-    rng = np.random.default_rng(seed)
-    draws = [
-        _weighted_c(values, time, event, bootstrap_counts(rng, size, len(patients)))
-        for size in block_sizes(resamples, len(patients))
-    ]
-    table = paired_summary("c_index", estimate, np.concatenate(draws))
+    table = paired_summary("c_index", estimate, draws)
     table.insert(0, "model", risks.columns)
     return table.assign(patients=len(patients), events=int(event.sum()))
 

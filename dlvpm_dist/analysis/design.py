@@ -45,12 +45,6 @@ def confound_matrix(confounds: pd.DataFrame | None, patients: pd.Index) -> np.nd
     return np.hstack([np.where(missing, 0, values), missing[:, missing.any(axis=0)]])
 
 
-def unit_columns(residuals: np.ndarray, before: np.ndarray) -> np.ndarray:
-    """Scale residuals to length 1, or to 0 where only rounding error is left of `before`."""
-    length = np.linalg.norm(residuals, axis=0)
-    return residuals / np.where(length > 1e-7 * np.linalg.norm(before, axis=0), length, np.inf)
-
-
 def column_space(values: np.ndarray) -> np.ndarray:
     """An orthonormal basis for columns that are each at most 1 long."""
     directions, lengths, _ = np.linalg.svd(values, full_matrices=False)
@@ -71,8 +65,9 @@ class Adjustment(ConfoundRegression):
             )
 
     def unit_residuals(self, values: np.ndarray) -> np.ndarray:
-        """Columns whose inner products are partial correlations."""
-        return unit_columns(self.residuals(values), values)
+        """Columns whose inner products are partial correlations, or 0 if nothing is left."""
+        length = np.linalg.norm(residuals := self.residuals(values), axis=0)
+        return residuals / np.where(length > 1e-7 * np.linalg.norm(values, axis=0), length, np.inf)
 
 
 def clear_confounds(

@@ -25,16 +25,14 @@ def factor_table(run: FinishedRun) -> pd.DataFrame:
     edges = run.metrics.get("validation", {}).get("edges") or run.metrics["training"]["edges"]
     factors = expected_factors(run.stacked(cohort.layout.everyone), reliabilities(edges, views))
     table = pd.DataFrame(factors.astype(np.float32), cohort.patients, run.dlv_names)
-    table.insert(0, "split", run.score_table.groupby("sample")["split"].first())
+    table.insert(0, "split", run.split_of)
     return table.sort_index().rename_axis("sample").reset_index()
 
 
 def feature_tables(run: FinishedRun) -> dict[str, pd.DataFrame]:
     """Give `loadings` in the training samples, and `variance_explained` in the test samples."""
-    layout, features = (
-        run.cohort.layout,
-        {v: p.features for v, p in run.cohort.preprocessors.items()},
-    )
+    layout = run.cohort.layout
+    features = {view: one.features for view, one in run.cohort.preprocessors.items()}
     tables = {"loadings": loading_table(_moments(run, layout.training), features)}
     if held_out := _moments(run, layout.test):
         tables["variance_explained"] = variance_table(held_out)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from dlvpm_dist import storage
-from dlvpm_dist.analysis.scores import Scores
+from dlvpm_dist.analysis.scores import Scores, only_dlvs
 from dlvpm_dist.config.comparators import METHODS, OURS
 from dlvpm_dist.config.job import BaseJob
 from dlvpm_dist.data.blocks import dense
@@ -86,6 +86,10 @@ class FinishedRun:
         return read_parquet(self.location("scores.parquet"))
 
     @property
+    def split_of(self) -> pd.Series:
+        return self.score_table.groupby("sample")["split"].first()
+
+    @property
     def seed(self) -> int:
         return 0 if self.applied else self.job.seed
 
@@ -104,7 +108,7 @@ class FinishedRun:
 
     @property
     def dlv_names(self) -> list[str]:
-        return list(self.score_table.filter(regex=r"^dlv\d+$"))
+        return list(only_dlvs(self.score_table))
 
     def bundle(self) -> Bundle:
         from dlvpm_dist.inference.bundle import Bundle
@@ -215,7 +219,7 @@ class FinishedRun:
         if most and len(patients := table["sample"].unique()) > most:
             chosen = np.random.default_rng(self.seed).choice(np.sort(patients), most, False)
             table = table[table["sample"].isin(chosen)]
-        dlvs = table.set_index("sample").filter(regex=r"^dlv\d+$").astype(float)
+        dlvs = only_dlvs(table.set_index("sample")).astype(float)
         return dict(iter(dlvs.groupby(table["view"].to_numpy(), sort=False)))
 
 

@@ -65,10 +65,8 @@ class Gsea(Inference):
                 dlvs[dlv] = consensus_scores({v: view_scores(scores, v)[[dlv]] for v in views})
         table = pd.DataFrame(columns=COLUMNS)
         if dlvs:
-            features, sets = (
-                run.features(self.view, patients_of(scores)),
-                read_gene_sets(self.gene_sets),
-            )
+            features = run.features(self.view, patients_of(scores))
+            sets = read_gene_sets(self.gene_sets)
             options = self.min_size, self.max_size, self.permutations, run.seed
             table = correlate_gene_sets(
                 features, dlvs, sets, run.confounds(self.confounds), *options

@@ -1,6 +1,6 @@
 """Resampling and multiple testing, shared by the analyses."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -20,11 +20,25 @@ def block_sizes(total: int, cells_each: int, most_cells: int = 4_000_000) -> Ite
     return (min(size, total - start) for start in range(0, total, size))
 
 
-def bootstrap_counts(rng: np.random.Generator, resamples: int, patients: int) -> np.ndarray:
-    """Count how often each sample is drawn, as [resamples, samples]."""
-    draws = rng.integers(patients, size=(resamples, patients))
-    draws += patients * np.arange(resamples)[:, None]
-    return np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape).astype(float)
+def bootstrap(
+    statistic: Callable[[np.ndarray], np.ndarray],
+    n_samples: int,
+    resamples: int,
+    seed: int,
+    cells_each: int | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give a statistic's estimate, and its draws [resamples, ...].
+
+    It takes counts [resamples, samples] of how often each sample is drawn, and holds about
+    `cells_each` numbers for each resample.
+    """
+    random, draws = np.random.default_rng(seed), []
+    for size in block_sizes(resamples, cells_each or n_samples):
+        drawn = random.integers(n_samples, size=(size, n_samples))
+        drawn += n_samples * np.arange(size)[:, None]
+        counts = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape)
+        draws.append(statistic(counts.astype(float)))
+    return statistic(np.ones((1, n_samples)))[0], np.concatenate(draws)
 
 
 def percentile_interval(draws: np.ndarray) -> np.ndarray:

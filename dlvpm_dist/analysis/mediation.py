@@ -5,6 +5,7 @@ tell apart is whether the direct effect vanishes, and whether it does so in this
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -16,8 +17,7 @@ from dlvpm_dist.analysis.base import Inference, Tables
 from dlvpm_dist.analysis.design import Adjustment, confound_matrix
 from dlvpm_dist.analysis.finished_run import FinishedRun
 from dlvpm_dist.analysis.inference import (
-    block_sizes,
-    bootstrap_counts,
+    bootstrap,
     bootstrap_p,
     false_discovery_rates,
     percentile_interval,
@@ -170,14 +170,8 @@ def _one_source(
     values = np.hstack([table.loc[patients, dlvs].to_numpy(float) for table in tables.values()])
     columns = np.hstack([adjustment.basis, adjustment.residuals(values)])
 
-    rng = np.random.default_rng(seed)
-    resampled = np.concatenate(
-        [
-            _partial_moments(columns, bootstrap_counts(rng, size, len(patients)), len(dlvs))
-            for size in block_sizes(resamples, columns.size)
-        ]
-    )
-    moments = _partial_moments(columns, np.ones((1, len(patients))), len(dlvs))[0]
+    statistic = partial(_partial_moments, columns, dlvs=len(dlvs))
+    moments, resampled = bootstrap(statistic, len(patients), resamples, seed, columns.size)
     with np.errstate(divide="ignore", invalid="ignore"):
         effects, draws = _effects(moments), _effects(resampled)
         z = _sobel_z(moments, effects, adjustment.degrees_of_freedom)
@@ -233,8 +227,8 @@ def _ends_given_middle(moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         moments[..., i, j] / np.sqrt(moments[..., i, i] * moments[..., j, j])
         for i, j in ((0, 1), (1, 2), (0, 2))
     )
-    partial = (ends - first * second) / np.sqrt((1 - first**2) * (1 - second**2))
-    return partial, first * second / ends
+    left = (ends - first * second) / np.sqrt((1 - first**2) * (1 - second**2))
+    return left, first * second / ends
 
 
 def _partial_moments(columns: np.ndarray, counts: np.ndarray, dlvs: int) -> np.ndarray:
@@ -243,8 +237,8 @@ def _partial_moments(columns: np.ndarray, counts: np.ndarray, dlvs: int) -> np.n
     c = columns.shape[1] - 3 * dlvs
     # The tiny ridge stands in for a pseudo-inverse when a resample misses a whole site.
     slopes = np.linalg.solve(gram[:, :c, :c] + 1e-10 * np.eye(c), gram[:, :c, c:])
-    partial = gram[:, c:, c:] - gram[:, c:, :c] @ slopes
-    return np.einsum("ridjd->rdij", partial.reshape(-1, 3, dlvs, 3, dlvs)).copy()
+    left = gram[:, c:, c:] - gram[:, c:, :c] @ slopes
+    return np.einsum("ridjd->rdij", left.reshape(-1, 3, dlvs, 3, dlvs)).copy()
 
 
 def _effects(moments: np.ndarray) -> dict[str, np.ndarray]:

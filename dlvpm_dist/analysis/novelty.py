@@ -45,12 +45,12 @@ def judge_dlvs(
     level = (level or LEVEL / n_dlvs) / (1 if len(edges) == 1 else 2)
     levels = np.array([level, *[level / len(edges)] * len(edges)])
     pairs = [_Pair(test, views.index(edge.a), views.index(edge.b)) for edge in edges]
-    predicted, rows = (
-        lru_cache(2 * len(edges))(
-            lambda view, parents: _predicted(training[view], test[view], parents)
-        ),
-        [],
-    )
+
+    @lru_cache(2 * len(edges))
+    def predicted(view: int, parents: tuple[int, ...]) -> np.ndarray:
+        return _predicted(training[view], test[view], parents)
+
+    rows = []
     for dlv in range(n_dlvs):
         r = _with_mean(Estimate(agreement.value[:, dlv], agreement.influence[:, dlv]), weights)
         parts = zip(*(pair.new_covariance(dlv, predicted) for pair in pairs), strict=True)

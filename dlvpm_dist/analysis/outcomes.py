@@ -9,7 +9,7 @@ from scipy.stats import binomtest
 
 from dlvpm_dist.analysis.base import stacked
 from dlvpm_dist.analysis.concordance import concordance
-from dlvpm_dist.analysis.inference import block_sizes, bootstrap_counts, paired_summary
+from dlvpm_dist.analysis.inference import bootstrap, paired_summary
 from dlvpm_dist.data.outcomes import Outcome
 from dlvpm_dist.errors import UserError, some
 from dlvpm_dist.inference.outcome_model import OutcomeModel
@@ -121,9 +121,7 @@ def _paired(model: OutcomeModel, outcome: Outcome, evidence: list[np.ndarray]) -
     def of_each(counts: np.ndarray) -> np.ndarray:
         return np.column_stack([measure(counts, own) for own in evidence])
 
-    random, n = np.random.default_rng(0), len(truth)
-    draws = [of_each(bootstrap_counts(random, size, n)) for size in block_sizes(_RESAMPLES, n)]
-    return paired_summary("value", of_each(np.ones((1, n)))[0], np.vstack(draws))
+    return paired_summary("value", *bootstrap(of_each, len(truth), _RESAMPLES, seed=0))
 
 
 def _calibration_slope(model: OutcomeModel, outcome: Outcome, evidence: np.ndarray) -> float:

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from dlvpm_dist.analysis.base import stacked
 from dlvpm_dist.analysis.inference import block_sizes, false_discovery_rates, require_draws
 from dlvpm_dist.data.feature_names import gene_symbols, match_features
 from dlvpm_dist.errors import UserError, some
@@ -29,7 +30,7 @@ def enrich_loci(
         dlv: enrich(rankings[dlv], gene_sets, min_size, max_size, permutations, seed)
         for dlv in loci["dlv"].unique()
     }
-    return pd.concat(pages, names=["dlv", None]).reset_index("dlv").reset_index(drop=True)
+    return stacked(pages, "dlv")
 
 
 def enrich(

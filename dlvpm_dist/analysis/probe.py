@@ -45,7 +45,6 @@ class Probe(Inference):
 
     def check(self, run: FinishedRun) -> None:
         super().check(run)
-        run.views(self.views)
         if run.applied and self.inputs == "features":
             raise UserError("An applied cohort's folder holds no features. Probe its DLVs instead.")
         labels = run.columns(self.labels)

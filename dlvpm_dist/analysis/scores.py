@@ -13,6 +13,10 @@ Edges = Iterable[tuple[str, str]]
 FEWEST_PATIENTS = 5
 
 
+def only_dlvs(table: pd.DataFrame) -> pd.DataFrame:
+    return table.filter(regex=r"^dlv\d+$")
+
+
 def view_scores(scores: Scores, view: str) -> pd.DataFrame:
     if view not in scores:
         raise UserError(f"There are no scores for a view '{view}'. {suggestion(view, scores)}")

@@ -11,6 +11,7 @@ from scipy import sparse
 from dlvpm_dist.analysis.base import Analysis, Tables
 from dlvpm_dist.analysis.dutilleul import modified_t_test
 from dlvpm_dist.analysis.finished_run import FinishedRun
+from dlvpm_dist.analysis.scores import only_dlvs
 from dlvpm_dist.config.section import Location, Names
 from dlvpm_dist.data.feature_names import match_features
 from dlvpm_dist.errors import UserError, some, suggestion
@@ -68,12 +69,9 @@ class Spatial(Analysis):
     @staticmethod
     def section(tables: Tables) -> Section:
         table = tables["spatial"]
-        dlvs = shown_dlvs(table["dlv"])
-        r, fdr = (
-            table.pivot(index="gene", columns="dlv", values=values)
-            .reindex(index=table["gene"].unique()[:20], columns=dlvs)
-            .rename(columns=dlv_title)
-            for values in ("r", "fdr")
+        genes, starred = pd.Index(table["gene"]).unique()[:20], table["fdr"] < _FDR
+        plot = charts.dlv_heat_map(
+            table.assign(starred=starred), genes, shown_dlvs(table["dlv"]), "r"
         )
         best = table.head(30)
         columns = {
@@ -84,7 +82,7 @@ class Spatial(Analysis):
             "p": p_values(best["p"]),
             "FDR": p_values(best["fdr"]),
         }
-        found = table.loc[table["fdr"] < _FDR, "gene"].nunique()
+        found = table.loc[starred, "gene"].nunique()
         return Section(
             "Spatial transcripts",
             f"Across {counted(table['tiles'].iloc[0], 'tile')}, {found:,} of "
@@ -93,7 +91,7 @@ class Spatial(Analysis):
             "Dutilleul's test allows for neighbouring tiles being alike, and a star marks a false "
             f"discovery rate under {_FDR}. The result is about this one slide.",
             [
-                Figure("The strongest genes", charts.heat_map(r, fdr < _FDR)),
+                Figure("The strongest genes", plot),
                 Table(columns, "The strongest associations", folded=True),
             ],
         )
@@ -157,7 +155,7 @@ def spatial_association(
     shares = counts.loc[kept].astype(np.float32).div(totals[kept].astype(np.float32), axis=0)
     tiles = tiles.loc[kept]
     centres = tiles[["x", "y"]].to_numpy(float) + tiles[["extent"]].to_numpy(float) / 2
-    table = modified_t_test(tiles.filter(regex=r"^dlv\d+$"), shares, centres, classes, confounds)
+    table = modified_t_test(only_dlvs(tiles), shares, centres, classes, confounds)
     table = table.rename(columns={"x": "dlv", "y": "gene", "points": "tiles"})
     return table.sort_values("p", kind="stable", ignore_index=True)
 
@@ -210,7 +208,7 @@ def _find_tile_scores(run: FinishedRun, sample: str | None) -> str:
 
 def _read_tile_scores(location: str) -> pd.DataFrame:
     cells = read_cells(location)
-    dlvs = list(cells.filter(regex=r"^dlv\d+$"))
+    dlvs = list(only_dlvs(cells))
     tiles = cells.reindex(columns=[*POSITION, *dlvs]).apply(pd.to_numeric, errors="coerce")
     if not dlvs or tiles.isna().any(axis=None):
         raise UserError(

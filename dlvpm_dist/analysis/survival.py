@@ -67,7 +67,6 @@ class Survival(Inference):
 
     def check(self, run: FinishedRun) -> None:
         super().check(run)
-        run.views(self.views)
         import_extra("lifelines", "analysis")
         outcome, covariates = self._outcome(run), run.columns(self.covariates)
         if self.covariates:

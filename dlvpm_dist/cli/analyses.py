@@ -9,15 +9,10 @@ import typer
 from pydantic.fields import FieldInfo
 
 from dlvpm_dist.analysis.registry import ANALYSES, analysis_class
-from dlvpm_dist.cli.options import RunFolder, Verbose, Workers
+from dlvpm_dist.cli.options import Encoders, RunFolder, Verbose, Workers, encoders_by_view
 from dlvpm_dist.config.comparators import Compare
 from dlvpm_dist.config.job import Report
 from dlvpm_dist.config.section import Section
-
-_Encoders = Annotated[
-    list[str] | None,
-    typer.Option(metavar="VIEW=MODULE:FACTORY", help="A view's own encoder, if it has one."),
-]
 
 
 def _option(field: FieldInfo) -> Any:
@@ -56,7 +51,7 @@ def _analysis(name: str) -> Callable[..., None]:
     def work(folder: str, keys: dict[str, Any], encoder: list[str] | None = None) -> None:
         from dlvpm_dist.pipeline.revisit import add_analysis
 
-        add_analysis(folder, name, keys, dict(pair.partition("=")[::2] for pair in encoder or []))
+        add_analysis(folder, name, keys, encoders_by_view(encoder))
 
     return work
 
@@ -79,7 +74,7 @@ def commands(arguments: Container[str]) -> typer.Typer:
     add = partial(app.command, rich_help_panel="On a finished run")
     for name, purpose in ANALYSES.items():
         keys = analysis_class(name) if name in arguments else Section
-        more = {"encoder": _Encoders} if getattr(keys, "loads_model", False) else {}
+        more = {"encoder": Encoders} if getattr(keys, "loads_model", False) else {}
         add(name, help=purpose)(_command(keys, _analysis(name), **more))
     add("compare", help=Compare.__doc__)(_command(Compare, _compare, workers=Workers))
     add("report", help=Report.__doc__)(_command(Report, _report))

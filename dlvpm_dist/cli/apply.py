@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from dlvpm_dist.cli.options import Out, Overwrite, RunFolder, Verbose
+from dlvpm_dist.cli.options import Encoders, Out, Overwrite, RunFolder, Verbose, encoders_by_view
 
 if TYPE_CHECKING:
     from dlvpm_dist.config.new_cohort import Scoring
@@ -32,10 +32,6 @@ _CheckScale = Annotated[
 _MinCoverage = Annotated[
     float | None,
     typer.Option(help="The least share of the model's weight to supply. Default: 0.3."),
-]
-_Encoders = Annotated[
-    list[str] | None,
-    typer.Option(metavar="VIEW=MODULE:FACTORY", help="Your own encoder, as in training."),
 ]
 _Workers = Annotated[
     int | None, typer.Option(min=0, help="1 or more scores on Ray Data; 0 in this process.")
@@ -66,7 +62,7 @@ def apply(
     transfer: _Transfer = None,
     check_scale: _CheckScale = True,
     min_coverage: _MinCoverage = None,
-    encoder: _Encoders = None,
+    encoder: Encoders = None,
     workers: _Workers = None,
     device: _Device = "auto",
     overwrite: Overwrite = False,
@@ -75,7 +71,10 @@ def apply(
     """Score a new cohort, which may have any of the model's views."""
     from dlvpm_dist.config.new_cohort import NewCohort
 
-    cohort, encoders = NewCohort.of(view, clinical, keys or [], column or []), _by_view(encoder)
+    cohort, encoders = (
+        NewCohort.of(view, clinical, keys or [], column or []),
+        encoders_by_view(encoder),
+    )
     options = _scoring(transfer=transfer, check_scale=check_scale, min_coverage=min_coverage)
 
     from dlvpm_dist.pipeline.apply import apply
@@ -93,7 +92,7 @@ def predict(
     transfer: _Transfer = None,
     check_scale: _CheckScale = True,
     min_coverage: _MinCoverage = None,
-    encoder: _Encoders = None,
+    encoder: Encoders = None,
     workers: _Workers = None,
     device: _Device = "auto",
     overwrite: Overwrite = False,
@@ -102,18 +101,12 @@ def predict(
     """Predict a view that a new cohort lacks, from any of the model's other views."""
     from dlvpm_dist.config.new_cohort import NewCohort
 
-    cohort, encoders = NewCohort.of(view, None, keys or []), _by_view(encoder)
+    cohort, encoders = NewCohort.of(view, None, keys or []), encoders_by_view(encoder)
     options = _scoring(transfer=transfer, check_scale=check_scale, min_coverage=min_coverage)
 
     from dlvpm_dist.pipeline.predict import predict
 
     predict(model, cohort, out, options, encoders, workers, overwrite, device, target)
-
-
-def _by_view(encoders: list[str] | None) -> dict[str, str]:
-    from dlvpm_dist.config.new_cohort import by_name
-
-    return by_name(encoders or [], "--encoder", "rna=package.module:factory")
 
 
 def _scoring(**given: Any) -> Scoring:

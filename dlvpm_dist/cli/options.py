@@ -16,8 +16,18 @@ Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a job key, as in model.n_dlvs=3."),
 ]
+Encoders = Annotated[
+    list[str] | None,
+    typer.Option(metavar="VIEW=MODULE:FACTORY", help="Your own encoder, as in training."),
+]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace finished results in DIR.")]
 Verbose = Annotated[
     bool,
     typer.Option("--verbose", callback=be_verbose, help="Also show Ray's and MLflow's messages."),
 ]
+
+
+def encoders_by_view(encoders: list[str] | None) -> dict[str, str]:
+    from dlvpm_dist.config.new_cohort import by_name
+
+    return by_name(encoders or [], "--encoder", "rna=package.module:factory")

@@ -147,10 +147,8 @@ class DLVPM(BaseEstimator):
             self.n_dlvs_found_ = None
             if isinstance(settings.model.n_dlvs, Auto):
                 counts = count_dlvs(settings, cohort, compute.fit, modules)
-                settings, self.n_dlvs_found_ = (
-                    settings.with_n_dlvs(counts["n_dlvs"]),
-                    counts["found"],
-                )
+                settings = settings.with_n_dlvs(counts["n_dlvs"])
+                self.n_dlvs_found_ = counts["found"]
             result = compute.fit(plan := plan_fit(settings, cohort, modules), show)
         self.bundle_ = replace(Bundle.of(plan, result, cohort, settings), columns=columns)
         self.history_, self.account_ = result.history, cohort.account

@@ -14,7 +14,7 @@ from dlvpm_dist.inference.predictor import Predictor
 from dlvpm_dist.inference.scoring import ScoredView
 from dlvpm_dist.runs.folder import RunFolder
 
-_CELLS_AT_ONCE = 2**24
+_CELLS_AT_ONCE, _ROWS_AT_ONCE = 2**24, 8192
 
 
 def with_predictor(bundle: Bundle, targets: list[str], training: Cohort | str | None) -> Bundle:
@@ -51,9 +51,10 @@ def predicted_view(
     sources = {view: one.components for view, one in scored.items() if view in predict.regressions}
     if not sources:
         raise UserError(f"To predict {target}, give one of {some(predict.regressions)}.")
-    aligned, step = pd.concat(sources, axis=1), max(1, _CELLS_AT_ONCE // len(fitted.features))
-    for start in range(0, len(aligned), min(step, 8192)):
-        rows = aligned.iloc[start : start + min(step, 8192)]
+    aligned = pd.concat(sources, axis=1)
+    step = max(1, min(_ROWS_AT_ONCE, _CELLS_AT_ONCE // len(fitted.features)))
+    for start in range(0, len(aligned), step):
+        rows = aligned.iloc[start : start + step]
         components = predict({view: rows[view].to_numpy() for view in sources})
         values = fitted.in_own_units(bundle.predictor.components[target].features(components))
         yield pd.DataFrame(values, rows.index.rename("sample"), fitted.features)

@@ -1,8 +1,8 @@
 """Predicting a view that a sample lacks from any of those that it has."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -81,8 +81,8 @@ class Predictor:
         sources = formats.read_manifest(folder, "predictor")["sources"]
         arrays = safetensors.numpy.load(storage.read_bytes(storage.join(folder, _FILE)))
 
-        def parts(prefix: str, kind: type) -> list[np.ndarray]:
-            return [arrays[f"{prefix}/{name}"] for name in kind.__dataclass_fields__]  # type: ignore[attr-defined]
+        def parts(prefix: str, kind: Any) -> list[np.ndarray]:
+            return [arrays[f"{prefix}/{field.name}"] for field in fields(kind)]
 
         targets = {
             view: TargetPredictor(
@@ -114,10 +114,7 @@ class _Fitting:
         for source in (name for name in inner if name != view):
             x = np.vstack([inner[source], validation[source]])
             both = _has(x) & _has(y)
-            if (
-                min(both[is_inner].sum() / _FEWEST_FITTED, both[~is_inner].sum() / _FEWEST_JUDGED)
-                >= 1
-            ):
+            if both[is_inner].sum() >= _FEWEST_FITTED and both[~is_inner].sum() >= _FEWEST_JUDGED:
                 first[source], last[source] = ViewRegression.fit(x[both], y[both], is_inner[both])
         if not first:
             return None

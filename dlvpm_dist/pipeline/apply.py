@@ -12,7 +12,6 @@ from dlvpm_dist import formats, storage
 from dlvpm_dist.analysis.finished_run import FinishedRun
 from dlvpm_dist.analysis.verdicts import VERDICTS
 from dlvpm_dist.compute import Compute
-from dlvpm_dist.config.locations import resolve_location
 from dlvpm_dist.config.new_cohort import NewCohort, Scoring
 from dlvpm_dist.console.messages import heartbeat, say, show_table
 from dlvpm_dist.console.results import figure, show_account
@@ -69,10 +68,8 @@ def apply(
                 clinical = _clinical_table(raw.clinical, sorted(set(table["sample"])))
                 write_parquet(draft.location("clinical.parquet"), clinical)
             if bundle.outcomes and any(one.evidence for one in scored.values()):
-                evidence, everyone = (
-                    evidence_of(bundle.outcomes.models, scored),
-                    pd.Index(table["sample"]),
-                )
+                evidence = evidence_of(bundle.outcomes.models, scored)
+                everyone = pd.Index(table["sample"])
                 write_outcomes(draft, bundle.outcomes, evidence, raw.clinical, "test", everyone)
             formats.write_manifest(draft.location(), "apply", manifest)
 
@@ -128,7 +125,7 @@ def _refuse_to_replace(
 
 def _holding_dlvs(model: str) -> list[str] | None:
     """List the DLVs that held up in the model's run, if it lies in one that has judged them."""
-    for path in (model, resolve_location("..", model))[: 1 + (storage.base_name(model) == "model")]:
+    for path in [model, storage.parent(model)] if storage.base_name(model) == "model" else [model]:
         if formats.has_manifest(path, "run") and (folder := RunFolder(path)).files(VERDICTS):
             table = read_parquet(folder.location(VERDICTS))
             return list(table["dlv"][table["holds_up"]]) if "holds_up" in table else None

@@ -17,7 +17,7 @@ def predict_outcomes(run: FinishedRun) -> None:
     def build(draft: Draft) -> None:
         predictor, cohort = OutcomePredictor.load(run.location("model")), run.cohort
         evidence = predictor.evidence_in(cohort, cohort.layout.everyone)
-        split = run.score_table.groupby("sample")["split"].first()
+        split = run.split_of
         judged = split.index[split == "test"].difference(list(cohort.families.copies))
         write_outcomes(draft, predictor, evidence, cohort.clinical, split, judged)
 

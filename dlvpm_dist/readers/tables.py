@@ -18,8 +18,6 @@ from dlvpm_dist.readers.text.content import kind_of
 from dlvpm_dist.readers.text.grid import open_grid
 from dlvpm_dist.readers.text.words import tidy
 
-_ID_HEADINGS = (*headings.PATIENT, *headings.SAMPLE, "id")
-
 
 def _frame_as_text(frame: pd.DataFrame, with_index: bool) -> pd.DataFrame:
     columns = [frame.iloc[:, index] for index in range(frame.shape[1])]
@@ -83,7 +81,7 @@ class Table:
         if self.options and self.options.id_column:
             return [headings.named_column(header, self.options.id_column, "id_column", self.origin)]
         folded = [headings.fold(name) for name in header]
-        named = [folded.index(name) for name in _ID_HEADINGS if name in folded]
+        named = [folded.index(name) for name in headings.ID if name in folded]
         named.sort(key=lambda index: -len(set(self._column(index))))
         words = [
             index
@@ -107,7 +105,7 @@ class Table:
         """A DataFrame with its IDs in a column. Its index could match numeric IDs by chance."""
         header = list(self.cells.columns)
         is_default = self._column(0) == list(map(str, range(len(self.cells)))) and not header[0]
-        return not self.options and is_default and bool(headings.find_column(header, _ID_HEADINGS))
+        return not self.options and is_default and bool(headings.find_column(header, headings.ID))
 
     def possible_ids(self) -> list[list[str]]:
         header = [list(self.cells.columns[1:])] if self._says_columns() else []

@@ -20,7 +20,7 @@ from dlvpm_dist.report.chart import (
     Text,
     text_width,
 )
-from dlvpm_dist.report.wording import interval, number
+from dlvpm_dist.report.wording import dlv_title, interval, number
 
 _ROW, _CELL = 21, 46
 _MOST_POINTS_IN_LINE = 300
@@ -159,6 +159,19 @@ def heat_map(
         chart.add_box([j - 0.49, j + 0.49], [i - 0.48, i + 0.48], color, opacity=shade)
         chart.texts.append(Text(j, i, number(value, digits) + "*" * star, INK, star))
     return chart
+
+
+def dlv_heat_map(
+    table: pd.DataFrame, rows: pd.Index, dlvs: Sequence[str], value: str, limit: float = 1
+) -> Chart:
+    """Draw a long table with the columns `dlv`, `value` and `starred`, and one named as `rows`."""
+    values, starred = (
+        table.pivot(index=rows.name, columns="dlv", values=name)
+        .reindex(index=rows, columns=dlvs)
+        .rename(columns=dlv_title)
+        for name in (value, "starred")
+    )
+    return heat_map(values, starred.eq(True), limit)
 
 
 def sample_heat_map(scores: pd.DataFrame, groups: Mapping[str, pd.Series]) -> Chart:

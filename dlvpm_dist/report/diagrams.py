@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,16 +19,15 @@ def view_color(views: Sequence[str], view: str) -> str:
 
 
 def path_diagram(views: Sequence[str], edges: pd.DataFrame) -> Chart:
-    """`edges` has views `a` and `b`, `r` with `low` and `high`, and the baseline's `linear`."""
+    """`edges` has views `a` and `b` and `r`, and may have `low`, `high` and a `linear` r."""
+    edges = edges.reindex(columns=["a", "b", "r", "low", "high", "linear"])
     count = len(views)
     radius = {2: 150, 3: 165, 4: 215}.get(count, 235)
     centres = _on_circle(2 * np.pi * (np.arange(count) - 0.5 * (count % 2 == 0)) / count, radius)
     chart, centre_of = _around(centres, views), dict(zip(views, centres, strict=True))
     for edge in edges.itertuples():
         ends = np.column_stack([centre_of[edge.a], centre_of[edge.b]])
-        tip = f"{edge.a} and {edge.b}: {interval(edge.r, edge.low, edge.high)}"
-        color = GREY if edge.low <= 0 else BLUE
-        chart.add("line", *ends, color, 1 + 9 * max(edge.r, 0), opacity=0.55, tip=tip)
+        chart.add("line", *ends, size=1 + 9 * max(edge.r, 0), opacity=0.55, **_style(edge))
     for edge in edges.itertuples() if count <= _MOST_VIEWS_WITH_LABELLED_EDGES else ():
         # The diagonals of a square would put both their labels at its centre.
         crosses = count == 4 and abs(views.index(edge.a) - views.index(edge.b)) == 2
@@ -67,10 +67,13 @@ def chord_diagram(views: Sequence[str], edges: pd.DataFrame) -> Chart:
         there, back = (
             a[-1] * (1 - along) ** 2 + b[0] * along**2 for a, b in [(one, other), (other, one)]
         )
-        tip = f"{edge.a} and {edge.b}: {interval(edge.r, edge.low, edge.high)}"
-        color = GREY if edge.low <= 0 else BLUE
-        chart.add("area", *np.vstack([one, there, other, back]).T, color, opacity=0.4, tip=tip)
+        chart.add("area", *np.vstack([one, there, other, back]).T, opacity=0.4, **_style(edge))
     return chart
+
+
+def _style(edge: Any) -> dict[str, str]:
+    tip = f"{edge.a} and {edge.b}: {interval(edge.r, edge.low, edge.high)}"
+    return {"color": GREY if edge.low <= 0 else BLUE, "tip": tip}
 
 
 def _on_circle(angles: np.ndarray, radius: float) -> np.ndarray:

@@ -31,10 +31,8 @@ class Svg:
         inner = _text(text) + (f"<title>{_text(tip)}</title>" if tip else "")
         self._elements.append(f"<{tag}{pairs}>{inner}</{tag}>" if inner else f"<{tag}{pairs}/>")
 
-    def line(
-        self, x1: float, y1: float, x2: float, y2: float, color: str, width: float = 1, **more: str
-    ) -> None:
-        self.add("line", x1=x1, y1=y1, x2=x2, y2=y2, stroke=color, stroke_width=width, **more)
+    def line(self, x1: float, y1: float, x2: float, y2: float, color: str) -> None:
+        self.add("line", x1=x1, y1=y1, x2=x2, y2=y2, stroke=color, stroke_width=1)
 
     def label(self, x: float, y: float, text: str, anchor: str = "middle", **more: str) -> None:
         """Add lines of text that are centred on `y`."""

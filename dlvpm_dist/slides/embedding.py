@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
-from itertools import islice
+from itertools import batched, islice
 
 import numpy as np
 import pandas as pd
@@ -120,8 +120,7 @@ class CohortEmbedding:
 
 def average_ready_features(sources: Sequence[SlideSource], out: str, runner: Runner) -> None:
     """Each patient's mean over all the tiles of all their slides."""
-    starts = range(0, len(sources), _FILES_IN_TASK)
-    tasks = [partial(_sums, sources[i : i + _FILES_IN_TASK]) for i in starts]
+    tasks = [partial(_sums, some) for some in batched(sources, _FILES_IN_TASK, strict=False)]
     sums = [one for some in runner(tasks) for one in some]
     for source, total in zip(sources, sums, strict=True):
         if len(total) != len(sums[0]):

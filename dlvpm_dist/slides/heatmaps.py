@@ -23,6 +23,7 @@ from dlvpm_dist.slides.images import decode_jpeg
 from dlvpm_dist.slides.shards import THUMBNAIL, SlideRecord, read_tiles
 
 POSITION = ["x", "y", "extent"]
+_TILES_AT_EACH_END = 8
 
 
 def score_table(tiles: pa.Table | pd.DataFrame, scores: np.ndarray) -> pd.DataFrame:
@@ -51,15 +52,10 @@ def paint(table: pd.DataFrame, dlv: str, shape: Sequence[int], scale: float) -> 
     return np.divide(total, count, out=np.full_like(total, np.nan), where=count > 0)
 
 
-def heat_map(
-    table: pd.DataFrame,
-    dlv: str,
-    record: SlideRecord | None = None,
-    limits: tuple[float, float] | None = None,
-) -> Figure:
+def heat_map(table: pd.DataFrame, dlv: str, record: SlideRecord | None = None) -> Figure:
     """One DLV over the slide's thumbnail, or on white for ready features, which have none.
 
-    Colours span the slide's own 2nd to 98th percentiles. Give `limits` to compare slides.
+    Colours span the slide's own 2nd to 98th percentiles.
     """
     if table.empty or table[POSITION].isna().any(axis=None):
         raise UserError("A heat map needs tiles with coordinates, which ready tiles do not have.")
@@ -71,7 +67,7 @@ def heat_map(
         scale = reach.max() / 1024
         thumbnail = np.full((*(math.ceil(side / scale) for side in reach), 3), 255, np.uint8)
     height, width = thumbnail.shape[:2]
-    low, high = limits or np.percentile(table[dlv], [2, 98])
+    low, high = np.percentile(table[dlv], [2, 98])
     figure = Figure((8, np.clip(6.3 * height / width + 0.9, 3, 9)), layout="compressed")
     axes = figure.subplots()
     frame = (0, width * scale, height * scale, 0)
@@ -113,16 +109,16 @@ def spot_map(scores: pd.DataFrame, dlv: str, record: SlideRecord, title: str) ->
     return figure
 
 
-def extreme_rows(scores: np.ndarray, count: int = 8) -> np.ndarray:
+def extreme_rows(scores: np.ndarray) -> np.ndarray:
     """[2, count]: where the highest and the lowest scores are, most extreme first, none twice."""
     order = np.argsort(scores, kind="stable")
-    count = min(count, len(order) // 2)
+    count = min(_TILES_AT_EACH_END, len(order) // 2)
     return np.array([order[::-1][:count], order[:count]])
 
 
-def gallery(images: Sequence[bytes], scores: np.ndarray, dlv: str, count: int = 8) -> Figure:
+def gallery(images: Sequence[bytes], scores: np.ndarray, dlv: str) -> Figure:
     """The highest and the lowest of two or more stored tiles, from one slide or from many."""
-    rows = extreme_rows(scores, count)
+    rows = extreme_rows(scores)
     figure = Figure((1.5 * rows.shape[1] + 0.4, 3.5), layout="constrained")
     panels = figure.subplots(*rows.shape, squeeze=False)
     for axes, index in zip(panels.flat, rows.flat, strict=True):

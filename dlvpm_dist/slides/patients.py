@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import batched
 
 from dlvpm_dist import storage
 from dlvpm_dist.config.histology import Source
@@ -92,11 +93,8 @@ def tile_cohort(
         storage.write_json(index, [])
     done = [record for record in records if record]
     yield from done
-    size = max(1, len(missing) // _MOST_TASKS)
-    tasks = [
-        partial(_tile_some, missing[start : start + size], out, settings, seed)
-        for start in range(0, len(missing), size)
-    ]
+    batches = batched(missing, max(1, len(missing) // _MOST_TASKS), strict=False)
+    tasks = [partial(_tile_some, batch, out, settings, seed) for batch in batches]
     for batch in runner(tasks) if tasks else ():
         done += batch
         yield from batch

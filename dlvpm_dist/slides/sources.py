@@ -51,7 +51,7 @@ class SlideSource:
 
     @property
     def file_name(self) -> str:
-        return posixpath.basename(storage.locate(self.path)[1])
+        return storage.base_name(self.path)
 
     @property
     def name(self) -> str:
@@ -86,13 +86,6 @@ def sources_in_folder(folder: str) -> list[SlideSource]:
     ]
 
 
-def folder_of(location: str) -> str:
-    address, mark, query = (
-        location.partition("?") if storage.is_uri(location) else (location, "", "")
-    )
-    return posixpath.dirname(address) + mark + query
-
-
 def sources_in_table(table: pd.DataFrame, location: str) -> list[SlideSource]:
     """Check a slide table, read as text from `location`: sample, path, and optionally mpp."""
     table = table.rename(columns=lambda name: str(name).strip().lower()).fillna("")
@@ -103,7 +96,7 @@ def sources_in_table(table: pd.DataFrame, location: str) -> list[SlideSource]:
             )
     if table.empty:
         raise UserError(f"{location} lists no slides.")
-    folder = folder_of(location)
+    folder = storage.parent(location)
     sources: dict[str, SlideSource] = {}
     for number, row in enumerate(table.to_dict("records"), start=2):
         place = f"{location}, row {number}"

@@ -19,7 +19,7 @@ from dlvpm_dist.readers.clinical_values import regular_cells
 from dlvpm_dist.readers.formats.h5ad import open_container
 from dlvpm_dist.readers.ids import headings
 from dlvpm_dist.readers.sections import in_section
-from dlvpm_dist.slides.sources import SlideSource, Spot, checked_mpp, folder_of
+from dlvpm_dist.slides.sources import SlideSource, Spot, checked_mpp
 
 _VISIUM_SPACING_MICRONS = 100
 _SPACE_RANGER_COLUMNS = ["sample", "in_tissue", "row", "column", "y", "x"]
@@ -89,7 +89,7 @@ def _from_table(location: str, image: str | None, mpp: float | None) -> pd.DataF
         if (blank := table[column].isna()).any():
             fault = "is not a number" if is_number else "is blank"
             raise UserError(f"{location}, row {blank.argmax() + 2}: {column} {fault}.")
-    paths = {path: resolve_location(path, folder_of(location)) for path in set(table["path"])}
+    paths = {path: resolve_location(path, storage.parent(location)) for path in set(table["path"])}
     return table.assign(path=table["path"].map(paths))
 
 

@@ -59,11 +59,8 @@ class Ledger:
         return bool(self._crowded_out)
 
     def make_room(self, shares_gpus: bool) -> None:
-        self.shares_gpus, self._to_repeat, self._crowded_out = (
-            shares_gpus,
-            deque(self._crowded_out),
-            [],
-        )
+        self.shares_gpus = shares_gpus
+        self._to_repeat, self._crowded_out = deque(self._crowded_out), []
 
     @property
     def has_more(self) -> bool:

@@ -5,13 +5,12 @@ from itertools import islice
 
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.readers.draft import Draft
+from dlvpm_dist.readers.formats.table import KEYS as KEYS
 from dlvpm_dist.readers.formats.table import read_matrix
 from dlvpm_dist.readers.ids import headings
 from dlvpm_dist.readers.label_columns import Labels
 from dlvpm_dist.readers.source import Source
 from dlvpm_dist.readers.text.grid import is_gct
-
-KEYS = ("samples_in", "id_column", "sheet", "decimal", "ignore_columns")
 
 
 def recognises(source: Source) -> bool:

@@ -11,7 +11,7 @@ from dlvpm_dist.errors import UserError, some
 from dlvpm_dist.readers.draft import Draft, allocate
 from dlvpm_dist.readers.ids.identifiers import respell
 from dlvpm_dist.readers.source import Source
-from dlvpm_dist.readers.text.content import files_beside, open_content
+from dlvpm_dist.readers.text.content import files_beside, read_text
 from dlvpm_dist.readers.text.grid import open_grid
 from dlvpm_dist.readers.text.numbers import is_missing
 
@@ -73,8 +73,6 @@ def _gene_lists(table: str) -> dict[str, set[str]]:
     lists = {}
     for name, file in files_beside(table).items():
         if name.startswith("data_gene_panel") and not _TABLE.fullmatch(name):
-            with open_content(file) as stream:
-                text = stream.read().decode("utf-8-sig")
-            fields = dict(re.findall(r"^(stable_id|gene_list):(.*)", text, re.MULTILINE))
+            fields = dict(re.findall(r"^(stable_id|gene_list):(.*)", read_text(file), re.MULTILINE))
             lists[fields.get("stable_id", "").strip()] = set(fields.get("gene_list", "").split())
     return lists

@@ -1,15 +1,12 @@
 """Gene sets in GMT format: on each line a name, a description and the genes, between tabs."""
 
 from dlvpm_dist.errors import UserError
-from dlvpm_dist.readers.text.content import open_content
+from dlvpm_dist.readers.text.content import read_text
 
 
 def read_gene_sets(location: str) -> dict[str, list[str]]:
-    with open_content(location) as stream:
-        text = stream.read().decode("utf-8-sig")
-
     sets: dict[str, list[str]] = {}
-    for number, line in enumerate(text.splitlines(), start=1):
+    for number, line in enumerate(read_text(location).splitlines(), start=1):
         cells = [cell.strip(' "') for cell in line.split("\t")]
         if not any(cells):
             continue

@@ -26,9 +26,7 @@ def _columns(source: Source) -> tuple[int | None, list[int], int | None]:
     header, options = source.grid.header, source.options
 
     def column(given: str | None, key: str, meanings: tuple[str, ...]) -> int | None:
-        if given:
-            return headings.named_column(header, given, key, source.location)
-        return headings.find_column(header, meanings)
+        return headings.named_or_found(header, given, key, source.location, meanings)
 
     sample = column(options.id_column, "id_column", _OF_SAMPLES)
     found = [column(name, "feature_column", _FEATURE) for name in options.feature_column or [""]]

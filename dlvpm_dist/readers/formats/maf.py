@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from dlvpm_dist.config.inputs import MatrixInput
 from dlvpm_dist.errors import UserError, some
@@ -35,11 +36,9 @@ _PASSED = {"pass", "wga", "native_wga_mix", "na", "nan"}
 
 
 def _columns(grid: Grid, id_column: str | None) -> dict[str, int | None]:
-    header = grid.header
+    header, samples = grid.header, (*headings.SAMPLE, *headings.PATIENT)
     return {
-        "sample": headings.named_column(header, id_column, "id_column", grid.location)
-        if id_column
-        else headings.find_column(header, (*headings.SAMPLE, *headings.PATIENT)),
+        "sample": headings.named_or_found(header, id_column, "id_column", grid.location, samples),
         "gene": headings.find_column(header, _GENE),
         "effect": headings.find_column(header, _EFFECT),
         "status": headings.find_column(header, ["mutationstatus"]),
@@ -110,8 +109,6 @@ def _without_calls(sequenced: Sequence[str], called: Sequence[str]) -> list[str]
 
 
 def read(source: Source) -> Draft:
-    from scipy import sparse
-
     options = source.options
     grids = [source.grid, *(open_grid(file) for file in source.files[1:])]
     calls = pd.concat([_read_calls(grid, options) for grid in grids])

@@ -14,9 +14,10 @@ import numpy as np
 import pandas as pd
 
 from dlvpm_dist import storage
+from dlvpm_dist.data.blocks import dense
 from dlvpm_dist.data.matrix import Piece
 from dlvpm_dist.errors import UserError, some
-from dlvpm_dist.readers.draft import Draft, dense, rows_per_piece, text_fault
+from dlvpm_dist.readers.draft import Draft, rows_per_piece, text_fault
 from dlvpm_dist.readers.ids import headings
 from dlvpm_dist.readers.ids.identifiers import note_dropped
 from dlvpm_dist.readers.label_columns import Labels, find_labels

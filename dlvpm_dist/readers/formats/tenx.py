@@ -13,7 +13,7 @@ from dlvpm_dist.readers.formats.h5ad import open_container
 from dlvpm_dist.readers.ids import headings
 from dlvpm_dist.readers.objects import labels, refuse_repeated_cells
 from dlvpm_dist.readers.source import Source
-from dlvpm_dist.readers.text.content import files_beside, open_content
+from dlvpm_dist.readers.text.content import files_beside, open_content, read_text
 from dlvpm_dist.storage import base_name
 
 KEYS = ("modality",)
@@ -64,8 +64,7 @@ def _from_files(source: Source) -> _Parts:
         starts = tuple(f"{match[1] if match else ''}{stem}." for stem in stems)
         if not (found := [file for name, file in beside.items() if name.startswith(starts)]):
             raise UserError(f"{matrix} needs the file {starts[0]}tsv beside it, for its names.")
-        with open_content(found[0]) as stream:
-            return [line.split("\t") for line in stream.read().decode("utf-8-sig").splitlines()]
+        return [line.split("\t") for line in read_text(found[0]).splitlines()]
 
     barcodes, features = rows_of("barcodes"), rows_of("features", "genes", "peaks")
     if all(len(row) == 3 and row[1].isdecimal() for row in features):  # a BED file of peaks

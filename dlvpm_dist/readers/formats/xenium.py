@@ -1,7 +1,6 @@
 """A 10x Xenium run's transcripts, and the matrix that aligns a slide to it."""
 
 import io
-import posixpath
 from collections.abc import Iterator
 
 import numpy as np
@@ -16,10 +15,11 @@ FILE_NAMES = ("transcripts.parquet", "transcripts.csv.gz", "transcripts.csv")
 COLUMNS = {"feature_name": "gene", "x_location": "x", "y_location": "y", "qv": "qv"}
 CONTROLS = r"NegControl|UnassignedCodeword|DeprecatedCodeword|Intergenic_|BLANK[_-]|antisense_"
 PIXEL_SIZE = 0.2125
+MIN_QUALITY = 20
 ROWS_AT_ONCE = 1_000_000
 
 
-def read_transcripts(location: str, min_quality: float = 20) -> Iterator[pd.DataFrame]:
+def read_transcripts(location: str) -> Iterator[pd.DataFrame]:
     """Batches of `gene`, `x`, `y` (microns) from a run's folder or its transcripts file.
 
     Control probes and calls below 10x's own quality threshold are left out.
@@ -40,7 +40,7 @@ def read_transcripts(location: str, min_quality: float = 20) -> Iterator[pd.Data
             frame = table.to_pandas().rename(columns=COLUMNS).dropna()
             names = frame["gene"].cat.categories
             controls = frame["gene"].isin(names[names.str.match(CONTROLS)])
-            yield frame.loc[(frame["qv"] >= min_quality) & ~controls, ["gene", "x", "y"]]
+            yield frame.loc[(frame["qv"] >= MIN_QUALITY) & ~controls, ["gene", "x", "y"]]
     except (pa.ArrowException, KeyError, OSError) as error:
         raise UserError(
             f"{location} is not a whole Xenium transcripts table with the columns "
@@ -67,8 +67,7 @@ def _batches(location: str) -> Iterator[pa.RecordBatch]:
 
 def read_pixel_size(location: str) -> float:
     """Microns per Xenium pixel: from the run's experiment.xenium, else the instrument's 0.2125."""
-    path, mark, query = location.partition("?")
-    folder = location if storage.is_folder(location) else posixpath.dirname(path) + mark + query
+    folder = location if storage.is_folder(location) else storage.parent(location)
     manifest = storage.join(folder, "experiment.xenium")
     if not storage.exists(manifest):
         return PIXEL_SIZE

@@ -14,6 +14,7 @@ SAMPLE = (
     *("tumorsamplebarcode", "sampleid", "samplename", "samplebarcode", "sample", "samples"),
     *("modelid", "depmapid", "barcode", "cellid"),
 )
+ID = (*PATIENT, *SAMPLE, "id")
 SYMBOL = (
     *("hugosymbol", "genesymbol", "genesymbols", "genename", "hgncsymbol", "symbol"),
     "featurename",
@@ -94,6 +95,13 @@ def named_column(header: Sequence[str], name: str, key: str, origin: str) -> int
     if index is None:
         raise UserError(f"{origin} has no column '{name}' for `{key}`. {suggestion(name, header)}")
     return index
+
+
+def named_or_found(
+    header: Sequence[str], name: str | None, key: str, origin: str, meanings: Iterable[str]
+) -> int | None:
+    """The column that a job key names or, if it is not set, the one that `find_column` finds."""
+    return named_column(header, name, key, origin) if name else find_column(header, meanings)
 
 
 def ignored_columns(header: Sequence[str], patterns: Sequence[str], origin: str) -> set[int]:

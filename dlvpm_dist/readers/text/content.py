@@ -15,7 +15,6 @@ from typing import IO, Any, Literal
 import pyarrow as pa
 
 from dlvpm_dist import storage
-from dlvpm_dist.config.locations import resolve_location
 from dlvpm_dist.errors import UserError, some
 
 Kind = Literal["text", "workbook", "parquet", "hdf5", "zarr", "mtx"]
@@ -69,7 +68,7 @@ def files_in(location: str) -> list[str]:
 
 def files_beside(location: str) -> dict[str, str]:
     """Find the files in the same folder as this one, by name."""
-    folder = resolve_location("..", location)
+    folder = storage.parent(location)
     names = (name for name, is_folder in storage.list_folder(folder).items() if not is_folder)
     return {name: storage.join(folder, name) for name in sorted(names)}
 
@@ -121,6 +120,11 @@ def _unpack(location: str, file: pa.NativeFile) -> Any:
 def open_content(location: str) -> Iterator[IO[bytes]]:
     with reporting_damage(location), storage.open_file(location) as file:
         yield _unpack(location, file)
+
+
+def read_text(location: str) -> str:
+    with open_content(location) as stream:
+        return stream.read().decode("utf-8-sig")
 
 
 def is_zarr(location: str) -> bool:

@@ -1,9 +1,9 @@
 """A text file or a worksheet as a header and rows of cells, whatever lies above the table."""
 
 import re
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import IO
@@ -30,15 +30,18 @@ _GCT_VERSION = re.compile(r"#1\.[23][\s,;]*")
 
 def chunks(stream: IO[bytes]) -> Iterator[bytes]:
     """The stream cut between lines, and not inside a quoted cell."""
-    text = b""
+    parts: list[bytes] = []
     while more := stream.read(CHUNK_BYTES):
-        text += more
+        parts.append(more)
+        if b"\n" not in more and b"\r" not in more:  # Joining now would take quadratic time.
+            continue
+        text = b"".join(parts)
         cut = text.rfind(b"\n") + 1 or text.rfind(b"\r", 0, -1) + 1
         in_quotes = b'"' in text and text.count(b'"', 0, cut) % 2
         if cut and not (in_quotes and cut < 16 * CHUNK_BYTES):  # beyond that the quote is a stray
             yield text[:cut]
-            text = text[cut:]
-    if text:
+            parts = [text[cut:]]
+    if text := b"".join(parts):
         yield text
 
 
@@ -61,20 +64,19 @@ class Grid:
             yield (0, 0), function(self.sheet)
             return
 
-        def work(start: int, text: bytes) -> tuple[Span, Result]:
-            cells = Cells.from_text(text, self.separator, len(self.header), self.location)
-            return (start, start + len(text)), function(cells)
-
-        threads = n_threads()
-        pending: deque[Future[tuple[Span, Result]]] = deque()
-        with open_content(self.location) as stream, ThreadPoolExecutor(threads) as pool:
+        def located(stream: IO[bytes]) -> Iterator[tuple[Span, bytes]]:
             start = len(stream.read(self.body_start))
             for text in chunks(stream):
-                pending.append(pool.submit(work, start, text))
-                start += len(text)
-                if len(pending) > 2 * threads:
-                    yield pending.popleft().result()
-            yield from (future.result() for future in pending)
+                yield (start, start := start + len(text)), text
+
+        def work(chunk: tuple[Span, bytes]) -> tuple[Span, Result]:
+            span, text = chunk
+            cells = Cells.from_text(text, self.separator, len(self.header), self.location)
+            return span, function(cells)
+
+        threads = n_threads()
+        with open_content(self.location) as stream, ThreadPoolExecutor(threads) as pool:
+            yield from pool.map(work, located(stream), buffersize=2 * threads)
 
     def to_frame(self, columns: Sequence[int] | None = None) -> pd.DataFrame:
         """Some or all columns as text, without the rows that are blank in all of them."""

@@ -94,19 +94,14 @@ def answer(views: Sequence[str], summary: Mapping[str, pd.DataFrame]) -> Section
 def untested(views: Sequence[str], training: Mapping[str, Any]) -> Section:
     """For a run with too few test samples. `training` is that part of metrics.json."""
     rows = [(*edge["views"], np.mean(edge["redundancy_free"])) for edge in training["edges"]]
-    edges = pd.DataFrame(rows, columns=["a", "b", "r"]).assign(low=np.nan, high=np.nan)
+    edges = pd.DataFrame(rows, columns=["a", "b", "r"])
     return Section(
         "The answer",
         "Too few samples were held out to test this model. Its mean correlation in training "
         f"samples is {number(training['score'], 3)}, which is optimistic.",
         "A flexible model can make any views agree in the samples that it was fitted on. Set "
         "split.test or cross_validation to learn how well they really agree.",
-        [
-            Figure(
-                "The path model in training samples",
-                path_diagram(views, edges.assign(linear=np.nan)),
-            )
-        ],
+        [Figure("The path model in training samples", path_diagram(views, edges))],
     )
 
 

@@ -57,9 +57,7 @@ def map_section(
     """`places` is a `sample_map` of these factors. `labels` may have no column."""
     labels, found = labels.reindex(places.index), places["cluster"].max()
     if found:
-        labels.insert(
-            0, "cluster", places["cluster"].astype("Int64").mask(places["cluster"] == 0), True
-        )
+        labels.insert(0, "cluster", cluster_labels(places), allow_duplicates=True)
     colorings = list(labels.items()) or [("", pd.Series(index=places.index, dtype=object))]
     parts: list[Part] = [
         Figure(f"Map, by {name}" if name else "Map", map_chart(places, column), True)
@@ -83,6 +81,10 @@ def map_section(
     )
 
 
+def cluster_labels(places: pd.DataFrame) -> pd.Series:
+    return places["cluster"].astype("Int64").mask(places["cluster"] == 0)
+
+
 def map_chart(places: pd.DataFrame, labels: pd.Series) -> Chart:
     chart = charts.scatter(places["x"], places["y"], "", "", groups_of(labels))
     chart.x, chart.y = (Axis(axis.low, axis.high, labels={}) for axis in (chart.x, chart.y))
@@ -97,19 +99,14 @@ def heat_map_chart(factors: pd.DataFrame, labels: pd.DataFrame) -> Chart:
 
 
 def leakage(table: pd.DataFrame) -> Section:
-    table = table.assign(leaks=table["p"] < _LEVEL / len(table))
+    table = table.assign(starred=table["p"] < _LEVEL / len(table))
     dlvs = table["dlv"].unique()[:MOST_DLVS_SHOWN]
     parts = []
     for confound, page in table.groupby("confound", sort=False):
-        share, leaks = (
-            page.pivot(index="view", columns="dlv", values=values)
-            .loc[page["view"].unique(), dlvs]
-            .rename(columns=dlv_title)
-            for values in ("adjusted_r2", "leaks")
-        )
-        plot = charts.heat_map(share.clip(lower=0), leaks, limit=0.5)
+        shown = page.assign(share=page["adjusted_r2"].clip(lower=0))
+        plot = charts.dlv_heat_map(shown, pd.Index(page["view"]).unique(), dlvs, "share", 0.5)
         parts.append(Figure(f"Variance explained by {confound}", plot))
-    found = table[table["leaks"]].sort_values("adjusted_r2", ascending=False)
+    found = table[table["starred"]].sort_values("adjusted_r2", ascending=False)
     finding = f"No held-out DLV shows a clear trace of {listing(table['confound'].unique())}."
     if len(found):
         worst = found.iloc[0]
