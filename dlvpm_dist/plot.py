@@ -23,7 +23,7 @@ from dlvpm_dist.pipeline.revisit import report_figures
 from dlvpm_dist.report import charts
 from dlvpm_dist.report.axes import on_axes
 from dlvpm_dist.report.diagrams import path_diagram
-from dlvpm_dist.report.sections.patients import cluster_labels, groups_of, heat_map_chart, map_chart
+from dlvpm_dist.report.sections.samples import cluster_labels, groups_of, heat_map_chart, map_chart
 from dlvpm_dist.report.wording import p_value
 
 
@@ -69,9 +69,9 @@ def factors(
 
 def sample_map(table: pd.DataFrame, color: Any = None, ax: Axes | None = None) -> Axes:
     """Draw up to 1,000 samples by t-SNE of their factors, coloured by default by cluster."""
-    places = _mapped(_factors(table))
-    labels = cluster_labels(places) if color is None else _labels(color, places)
-    return on_axes(map_chart(places, labels), ax)
+    embedding = _mapped(_factors(table))
+    labels = cluster_labels(embedding) if color is None else _labels(color, embedding)
+    return on_axes(map_chart(embedding, labels), ax)
 
 
 def heat_map(table: pd.DataFrame, color: Any = None, ax: Axes | None = None) -> Axes:

@@ -11,7 +11,7 @@ from dlvpm_dist import storage
 from dlvpm_dist.analysis.base import Inference, Tables, stacked
 from dlvpm_dist.analysis.design import Adjustment, column_space, confound_matrix, indicators
 from dlvpm_dist.analysis.finished_run import FinishedRun
-from dlvpm_dist.analysis.inference import correlation_p, false_discovery_rates, row_groups
+from dlvpm_dist.analysis.resampling import correlation_p, false_discovery_rates, row_groups
 from dlvpm_dist.analysis.scores import (
     FEWEST_PATIENTS,
     Scores,

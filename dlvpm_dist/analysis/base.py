@@ -64,7 +64,7 @@ class Analysis(section.Section):
 
     def chosen_dlvs(self, run: FinishedRun) -> dict[str, list[tuple[str, str]]]:
         """List the DLVs to speak of, each with the edges on which it counts."""
-        if self.takes_all_dlvs(run) or (holding := run.remembered(holding_edges)) is None:
+        if self.takes_all_dlvs(run) or (holding := run.cached(holding_edges)) is None:
             return {dlv: [] if run.applied else run.edges for dlv in run.dlv_names}
         return holding
 

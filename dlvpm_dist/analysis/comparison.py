@@ -10,7 +10,7 @@ import pandas as pd
 from dlvpm_dist.analysis import reconstruction
 from dlvpm_dist.analysis.design import Adjustment, confound_matrix
 from dlvpm_dist.analysis.finished_run import FinishedRun
-from dlvpm_dist.analysis.inference import block_sizes, paired_summary, require_draws, row_groups
+from dlvpm_dist.analysis.resampling import block_sizes, paired_summary, require_draws, row_groups
 from dlvpm_dist.analysis.scores import Edges, Scores, shared_patients, view_scores
 from dlvpm_dist.config.comparators import OURS, method_title
 from dlvpm_dist.data.score_table import frames_by_view

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from dlvpm_dist.analysis.inference import bootstrap, paired_summary, require_draws
+from dlvpm_dist.analysis.resampling import bootstrap, paired_summary, require_draws
 from dlvpm_dist.analysis.scores import shared_patients
 from dlvpm_dist.errors import UserError
 

@@ -12,7 +12,7 @@ import pandas as pd
 import scipy
 
 from dlvpm_dist.analysis.design import Adjustment, confound_matrix
-from dlvpm_dist.analysis.inference import correlation_p, false_discovery_rates
+from dlvpm_dist.analysis.resampling import correlation_p, false_discovery_rates
 from dlvpm_dist.errors import UserError
 
 FEWEST_POINTS, MOST_POINTS = 20, 250_000

@@ -49,7 +49,7 @@ class FinishedRun:
         own = {each.name: getattr(self, each.name) for each in fields(self)}
         return own | {"prepared": None, "_results": {}}
 
-    def remembered[T](self, function: Callable[[FinishedRun], T]) -> T:
+    def cached[T](self, function: Callable[[FinishedRun], T]) -> T:
         """Call a function of the run only once."""
         if function not in self._results:
             self._results[function] = function(self)

@@ -9,9 +9,9 @@ from pydantic import PositiveInt
 from dlvpm_dist.analysis.base import Inference, Tables
 from dlvpm_dist.analysis.design import Adjustment, confound_matrix
 from dlvpm_dist.analysis.finished_run import FinishedRun, patients_of
-from dlvpm_dist.analysis.inference import correlation_p, false_discovery_rates
 from dlvpm_dist.analysis.loci import find_loci
 from dlvpm_dist.analysis.preranked import GeneSets, enrich, enrich_loci, testable_sets
+from dlvpm_dist.analysis.resampling import correlation_p, false_discovery_rates
 from dlvpm_dist.analysis.scores import consensus_scores, view_scores
 from dlvpm_dist.analysis.verdicts import linked_views, reaches
 from dlvpm_dist.config.section import Draws, Location

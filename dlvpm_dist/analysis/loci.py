@@ -10,7 +10,7 @@ import pandas as pd
 from dlvpm_dist.analysis.base import Inference, Tables
 from dlvpm_dist.analysis.design import Adjustment, confound_matrix
 from dlvpm_dist.analysis.finished_run import FinishedRun, patients_of
-from dlvpm_dist.analysis.inference import block_sizes, require_draws, row_groups
+from dlvpm_dist.analysis.resampling import block_sizes, require_draws, row_groups
 from dlvpm_dist.analysis.scores import Scores, shared_patients, view_scores
 from dlvpm_dist.analysis.verdicts import linked_views, reaches
 from dlvpm_dist.config.section import Draws, Names

@@ -16,7 +16,7 @@ from pydantic import model_validator
 from dlvpm_dist.analysis.base import Inference, Tables
 from dlvpm_dist.analysis.design import Adjustment, confound_matrix
 from dlvpm_dist.analysis.finished_run import FinishedRun
-from dlvpm_dist.analysis.inference import (
+from dlvpm_dist.analysis.resampling import (
     bootstrap,
     bootstrap_p,
     false_discovery_rates,

@@ -7,7 +7,7 @@ from itertools import compress
 import numpy as np
 import pandas as pd
 
-from dlvpm_dist.analysis.held_out import Estimate, edge_correlations
+from dlvpm_dist.analysis.influence import Estimate, edge_correlations
 from dlvpm_dist.config.edges import Edge
 from dlvpm_dist.maths.copies import MOST_PARENTS, predicted_from, shared_on
 from dlvpm_dist.maths.metrics import orthonormal_columns, unit_columns

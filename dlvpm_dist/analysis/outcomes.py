@@ -9,7 +9,7 @@ from scipy.stats import binomtest
 
 from dlvpm_dist.analysis.base import stacked
 from dlvpm_dist.analysis.concordance import concordance
-from dlvpm_dist.analysis.inference import bootstrap, paired_summary
+from dlvpm_dist.analysis.resampling import bootstrap, paired_summary
 from dlvpm_dist.data.outcomes import Outcome
 from dlvpm_dist.errors import UserError, some
 from dlvpm_dist.inference.outcome_model import OutcomeModel
@@ -39,7 +39,7 @@ def validation_tables(
             overall = model.pooled(evidence[name])
             outcome, note = known_outcome(name, model, clinical, overall.index)
             sources = dict(_sources(model, overall, evidence[name], clinical, outcome.values.index))
-            accuracy[name] = judged(model, outcome, sources).assign(note=note)
+            accuracy[name] = accuracy_table(model, outcome, sources).assign(note=note)
             calibration[name] = _calibration(model, outcome, sources[_MODEL])
         except UserError as error:
             notes.append(f"{name} is not validated. {error}")
@@ -63,7 +63,7 @@ def known_outcome(
     return Outcome(kind, values[:: len(values) // _MOST_JUDGED + 1]), note
 
 
-def judged(
+def accuracy_table(
     model: OutcomeModel, outcome: Outcome, sources: Mapping[str, np.ndarray]
 ) -> pd.DataFrame:
     """Give a row for each source's evidence, paired with the first on the samples that it has."""

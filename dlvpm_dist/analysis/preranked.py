@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from dlvpm_dist.analysis.base import stacked
-from dlvpm_dist.analysis.inference import block_sizes, false_discovery_rates, require_draws
+from dlvpm_dist.analysis.resampling import block_sizes, false_discovery_rates, require_draws
 from dlvpm_dist.data.feature_names import gene_symbols, match_features
 from dlvpm_dist.errors import UserError, some
 

@@ -9,7 +9,7 @@ from pydantic import Field
 from dlvpm_dist.analysis.base import Inference, Tables
 from dlvpm_dist.analysis.design import clear_confounds
 from dlvpm_dist.analysis.finished_run import FinishedRun
-from dlvpm_dist.analysis.inference import percentile_interval, stratified_folds
+from dlvpm_dist.analysis.resampling import percentile_interval, stratified_folds
 from dlvpm_dist.analysis.scores import shared_patients, view_scores
 from dlvpm_dist.config.comparators import OURS, method_title
 from dlvpm_dist.config.section import Names

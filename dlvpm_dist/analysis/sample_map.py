@@ -6,7 +6,7 @@ from scipy.spatial import KDTree
 
 MOST_MAPPED = 1000
 _FEWEST_MAPPED, _SMALLEST_CLUSTER, _SMALLEST_SHARE = 30, 10, 0.03
-_HALVES, _SHARE_IN_CLUSTERS = 20, 0.5
+_SUBSAMPLES, _SHARE_IN_CLUSTERS = 20, 0.5
 STABLE_JACCARD = 0.85
 """Hennig's (2007) mark of a highly stable cluster."""
 
@@ -14,7 +14,7 @@ STABLE_JACCARD = 0.85
 def sample_map(factors: pd.DataFrame, seed: int = 0) -> pd.DataFrame:
     """Place a draw of the samples at `x` and `y`, and give each its `cluster`, or 0 for none.
 
-    With more than two factors the places are t-SNE's. Clusters come from the factors themselves.
+    With more than two factors the embedding is t-SNE's. Clusters come from the factors themselves.
     """
     factors = factors.sample(min(len(factors), MOST_MAPPED), random_state=seed).sort_index()
     values = factors.to_numpy(float)
@@ -22,10 +22,12 @@ def sample_map(factors: pd.DataFrame, seed: int = 0) -> pd.DataFrame:
         from sklearn.manifold import TSNE
 
         tsne = TSNE(perplexity=min(30, len(values) / 4), max_iter=400, angle=0.8, random_state=seed)
-        places = tsne.fit_transform(values)
+        embedding = tsne.fit_transform(values)
     else:
-        places = np.column_stack([values, np.random.default_rng(seed).random(len(values))])[:, :2]
-    table = pd.DataFrame(places, factors.index, ["x", "y"])
+        embedding = np.column_stack([values, np.random.default_rng(seed).random(len(values))])[
+            :, :2
+        ]
+    table = pd.DataFrame(embedding, factors.index, ["x", "y"])
     return table.assign(cluster=stable_clusters(values, seed))
 
 
@@ -39,14 +41,14 @@ def stable_clusters(values: np.ndarray, seed: int = 0) -> np.ndarray:
         return clusters
     size = max(_SMALLEST_CLUSTER, round(_SMALLEST_SHARE * len(values)))
     members = _dense_groups(values, size)
-    likeness, random = np.zeros(members.shape[1]), np.random.default_rng(seed)
-    for _ in range(_HALVES if members.any() else 0):
+    stability, random = np.zeros(members.shape[1]), np.random.default_rng(seed)
+    for _ in range(_SUBSAMPLES if members.any() else 0):
         half = random.permutation(len(values))[: len(values) // 2]
         again, before = _dense_groups(values[half], size // 2), members[half].T.astype(float)
         shared = before @ again
         jaccard = shared / (before.sum(1)[:, None] + again.sum(0) - shared)
-        likeness += jaccard.max(1, initial=0) / _HALVES
-    stable = sorted(members.T[likeness >= STABLE_JACCARD], key=np.sum, reverse=True)
+        stability += jaccard.max(1, initial=0) / _SUBSAMPLES
+    stable = sorted(members.T[stability >= STABLE_JACCARD], key=np.sum, reverse=True)
     # A few small groups can be stable by chance, since the halves share their samples.
     is_division = len(stable) > 1 and np.sum(stable) >= _SHARE_IN_CLUSTERS * len(values)
     for number, rows in enumerate(stable if is_division else (), start=1):

@@ -10,7 +10,8 @@ import safetensors.numpy
 from dlvpm_dist import storage
 from dlvpm_dist.analysis.base import Tables
 from dlvpm_dist.analysis.finished_run import LINEAR_START, FinishedRun
-from dlvpm_dist.analysis.held_out import Estimate, confound_leakage, edge_correlations
+from dlvpm_dist.analysis.influence import Estimate, edge_correlations
+from dlvpm_dist.analysis.leakage import confound_leakage
 from dlvpm_dist.analysis.scores import consensus_scores
 from dlvpm_dist.analysis.verdicts import MOST_INFLUENCES, judge_run
 from dlvpm_dist.baselines.problem import Scorer, projection_scorer, scores_of, training_shards
@@ -67,7 +68,7 @@ def _agreement(run: FinishedRun, baseline: Scorer) -> Tables:
         [edge_correlations(scores[:, ::stride], views, edges, free) for free in (False, True)]
         for scores in (ours, linear)
     )
-    verdicts = run.remembered(judge_run)
+    verdicts = run.cached(judge_run)
     assert verdicts is not None
     pairs = pd.DataFrame([edge[:2] for edge in edges], columns=["a", "b"])
     pairs["patients"] = matched.patients

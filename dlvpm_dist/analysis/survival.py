@@ -17,8 +17,8 @@ from dlvpm_dist.analysis.base import Inference, Tables, stacked
 from dlvpm_dist.analysis.concordance import concordance
 from dlvpm_dist.analysis.design import clear_confounds, numeric_design
 from dlvpm_dist.analysis.finished_run import FinishedRun
-from dlvpm_dist.analysis.inference import false_discovery_rates, stratified_folds
 from dlvpm_dist.analysis.kaplan_meier import kaplan_meier
+from dlvpm_dist.analysis.resampling import false_discovery_rates, stratified_folds
 from dlvpm_dist.analysis.scores import (
     Scores,
     consensus_scores,

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from dlvpm_dist.analysis.finished_run import FinishedRun
-from dlvpm_dist.analysis.outcomes import judged, known_outcome
+from dlvpm_dist.analysis.outcomes import accuracy_table, known_outcome
 from dlvpm_dist.analysis.scores import consensus_scores
 from dlvpm_dist.data.outcomes import Outcome
 from dlvpm_dist.errors import UserError
@@ -45,4 +45,4 @@ def _accuracy(
     x, new = (scores.loc[own.values.index].to_numpy() for own in (training, test))
     folds = tuning_folds(groups[training.values.index], np.zeros(len(x), bool))
     weights, _ = cross_validated_ridge(lambda _: x, model.likelihood(training), folds)
-    return judged(model, test, {"": weights[0] + new @ weights[1:] - model.base}).iloc[0]
+    return accuracy_table(model, test, {"": weights[0] + new @ weights[1:] - model.base}).iloc[0]

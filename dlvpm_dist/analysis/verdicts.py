@@ -48,7 +48,7 @@ def holding_edges(run: FinishedRun) -> dict[str, list[tuple[str, str]]] | None:
         return None if names is None else {dlv: [] for dlv in names}
     table = read_parquet(run.location(VERDICTS)) if run.has(VERDICTS) else None
     if table is None or "holding_edges" not in table:
-        table = run.remembered(judge_run)
+        table = run.cached(judge_run)
     if table is None:
         return None
     pairs = (

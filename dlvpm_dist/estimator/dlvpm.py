@@ -128,7 +128,7 @@ class DLVPM(BaseEstimator):
 
     def _fit(self, views: Any, y: Any, confounds: Any) -> None:
         workers, named = parameters.checked_workers(self.workers), inputs.named_views(views)
-        table = inputs.confound_table(confounds, views, named)
+        table = inputs.sample_table(confounds, views, named)
         outcomes = targets.outcome_table(y, views, named, self.targets)
         raw = read_cohort(named, targets.joined(table, outcomes))
         given = self.get_params(deep=False) | {
@@ -229,7 +229,7 @@ class DLVPM(BaseEstimator):
             if hasattr(data, "mod")
             else {str(view): data}
         )
-        confounds = inputs.confound_table(confounds, data, parts)
+        confounds = inputs.sample_table(confounds, data, parts)
         scored = self._read(parts, confounds, options)[0]
         loadings = loading_table(moments := feature_moments(scored), self.feature_names_)
         predictions = self._outcomes(scored) if self._bundle.outcomes else None
@@ -358,7 +358,7 @@ class DLVPM(BaseEstimator):
         if confounds is not None and not bundle.settings.get("confounds"):
             raise UserError("The model was fitted without confounds, so it takes none.")
         names = [term["column"] for term in bundle.settings.get("confounds", [])]
-        return named, inputs.confound_table(confounds, views, named, names)
+        return named, inputs.sample_table(confounds, views, named, names)
 
     def _score(
         self, view: str, matrix: Matrix, confounds: pd.DataFrame | None, options: Scoring

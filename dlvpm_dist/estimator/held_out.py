@@ -63,7 +63,7 @@ def run_in_memory(model: DLVPM, views: Any, clinical: pd.DataFrame | None) -> Ru
     """
     named, bundle = inputs.named_views(views, model.views_), model.bundle_
     clinical = getattr(views, "obs", None) if clinical is None else clinical
-    clinical = inputs.confound_table(clinical, views, named, name="clinical")
+    clinical = inputs.sample_table(clinical, views, named, name="clinical")
     clinical = clinical if clinical is not None and clinical.size else None
     needed = set(bundle.confounds.columns)
     confounds = clinical if needed and clinical is not None and needed <= set(clinical) else None

@@ -31,27 +31,27 @@ def named_views(views: Any, trained: Sequence[str] | None = None) -> dict[str, A
     return dict(views)
 
 
-def confound_table(
-    confounds: Any,
+def sample_table(
+    given: Any,
     views: Any,
     named: Mapping[str, Any],
     trained: Sequence[str] | None = None,
     name: str = "confounds",
 ) -> pd.DataFrame | None:
-    """A table indexed as the views are. A MuData's confounds may be names from its `obs`."""
-    if confounds is None:
+    """Index confounds or outcomes as the views are. A MuData's may be names from its `obs`."""
+    if given is None:
         return None
-    listed = [confounds] if isinstance(confounds, str) else confounds
+    listed = [given] if isinstance(given, str) else given
     obs = getattr(views, "obs", None)
     if obs is not None and isinstance(listed, list) and all(column in obs for column in listed):
         return obs[listed]
-    if isinstance(confounds, str) or np.ndim(confounds) > 2:
+    if isinstance(given, str) or np.ndim(given) > 2:
         raise UserError(f"{name} is a table or an array, with a row for each sample.")
-    table = pd.DataFrame(confounds).rename(columns=str)
+    table = pd.DataFrame(given).rename(columns=str)
     if trained and table.shape[1] == len(trained) and [*table] == _positions(len(trained)):
         table = table.set_axis(trained, axis=1)
     with_ids = [_index_of(view) for view in named.values() if is_labelled(view) or _is_file(view)]
-    if with_ids and isinstance(confounds, pd.DataFrame | pd.Series):
+    if with_ids and isinstance(given, pd.DataFrame | pd.Series):
         return table
     heights = {np.shape(view)[:1] for view in named.values() if not _is_file(view)}
     if heights != {(len(table),)} or any(

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dlvpm_dist.errors import UserError
-from dlvpm_dist.estimator.inputs import confound_table
+from dlvpm_dist.estimator.inputs import sample_table
 
 _CENSORED = {"time": "time", "event": "event"}
 
@@ -20,7 +20,7 @@ def outcome_table(
         if targets and not hasattr(views, "obs"):
             raise UserError("There are `targets`, so give a table of their columns as y.")
         return views.obs if targets else None
-    table = confound_table(y, views, named, name="y")
+    table = sample_table(y, views, named, name="y")
     assert table is not None
     return table.rename(columns={"0": "y"}) if table.shape[1] == 1 else table
 

@@ -20,7 +20,8 @@ from dlvpm_dist.errors import UserError, naming
 from dlvpm_dist.pipeline.analyze import analyze, check_analysis
 from dlvpm_dist.pipeline.compare import compare
 from dlvpm_dist.pipeline.job import Job, load_job
-from dlvpm_dist.pipeline.report import REPORT, report, report_sections
+from dlvpm_dist.pipeline.report import REPORT, report
+from dlvpm_dist.pipeline.report_sections import report_sections
 from dlvpm_dist.report.page import figure_files
 from dlvpm_dist.report.parts import Figure
 from dlvpm_dist.runs.folder import RunFolder

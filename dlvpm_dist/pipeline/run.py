@@ -27,7 +27,7 @@ from dlvpm_dist.runs.folder import RunFolder
 from dlvpm_dist.runs.keys import Keys
 from dlvpm_dist.tracking.names import flat_parameters, without_credentials
 from dlvpm_dist.tracking.store import follow_move
-from dlvpm_dist.tracking.tracker import Opening, Tracker
+from dlvpm_dist.tracking.tracker import RunDescription, Tracker
 from dlvpm_dist.tuning.space import job_with
 from dlvpm_dist.version import __version__
 
@@ -95,7 +95,7 @@ def _run_stages(
         from dlvpm_dist.pipeline.histology import embed, heatmaps, pretrain, split, tile
 
         if last_stage not in _OF_SLIDES and not folder.is_intact("prepare"):
-            split.rehearse(job, folder, last_stage)
+            split.dry_run(job, folder, last_stage)
         slides = tile.tile(job, folder.path, compute)
         if last_stage == "tile":
             return []
@@ -160,11 +160,11 @@ def _tracker(job: Job, keys: Keys, path: str) -> Tracker:
         name: (tags[f"data.{name}"], without_credentials(next(iter(view.locations().values()), "")))
         for name, view in job.views.items()
     }
-    opening = Opening(
+    description = RunDescription(
         job=without_credentials(dump_job(job)),
         parameters=flat_parameters(job.model_dump(mode="json")),
         tags=tags,
         views=views,
         tuned=list(job.tune.space) if job.tune else [],
     )
-    return Tracker(path if job.mlflow else None, opening)
+    return Tracker(path if job.mlflow else None, description)

@@ -40,7 +40,7 @@ class TrialLog:
         self.tracker.describe({}, {key: text for key, text in tags.items() if text}, name)
         self.tracker.end(name, _MLFLOW_STATUS[summary["status"]])
 
-    def crown(self, best: Summary) -> None:
+    def log_best(self, best: Summary) -> None:
         name, brief = best["name"], _in_brief(best["settings"])
         self.tracker.describe({}, {"mlflow.runName": f"BEST {_title(best)}"}, name)
         note = f"Best: {name} ({brief}), with {best['bits']:.2f} bits in validation."

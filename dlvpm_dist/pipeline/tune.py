@@ -16,7 +16,7 @@ from dlvpm_dist.pipeline.trial_log import TrialLog
 from dlvpm_dist.runs.folder import Draft, RunFolder
 from dlvpm_dist.tracking.tracker import Tracker
 from dlvpm_dist.training.worker import Record
-from dlvpm_dist.tuning.ledger import Ledger, standing
+from dlvpm_dist.tuning.ledger import Ledger, rank_key
 from dlvpm_dist.tuning.search import search_of
 from dlvpm_dist.tuning.space import TRIALS, best_settings, own_settings
 from dlvpm_dist.tuning.trial import Sweep, common_starts, run_trial, solve_start
@@ -42,7 +42,7 @@ def tune(
     now_doing("Running the sweep")
     folder.ensure("tune", key, partial(_sweep, job, cohort, compute, tracker), ["cohort"], again)
     results = storage.read_json(folder.location(TRIALS))
-    show_trials(sorted(results["trials"], key=standing, reverse=True))
+    show_trials(sorted(results["trials"], key=rank_key, reverse=True))
     return best_settings(results)
 
 
@@ -66,7 +66,7 @@ def _sweep(job: BaseJob, cohort: Cohort, compute: Compute, tracker: Tracker, dra
         error = ledger.summaries[0]["error"] or "too few samples are left for validation"
         raise UserError(f"No trial of the sweep gave a score. The first failed thus: {error}")
     storage.write_json(draft.location(TRIALS), {"best": best["name"], "trials": ledger.summaries})
-    log.crown(best)
+    log.log_best(best)
 
 
 def _run_in_turn(sweep: Sweep, ledger: Ledger, compute: Compute) -> None:

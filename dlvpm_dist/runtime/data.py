@@ -16,7 +16,7 @@ from dlvpm_dist.data.shards import read_shard_table, rows_of_table
 from dlvpm_dist.data.table_streams import ROWS_IN_BLOCK, Change, ModelFactory, TableRead
 from dlvpm_dist.runtime.allocation import Allocation
 from dlvpm_dist.runtime.cluster import quieten
-from dlvpm_dist.runtime.tasks import use_threads, users_own
+from dlvpm_dist.runtime.tasks import unwrapped_error, use_threads
 
 _BYTES_IN_FLIGHT = 128 * 2**20
 _READERS = (2, 8)
@@ -61,7 +61,7 @@ def _tables(dataset: Dataset) -> Iterator[pa.Table]:
     try:
         yield from dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)
     except ray.exceptions.RayError as error:
-        raise users_own(error) from None
+        raise unwrapped_error(error) from None
 
 
 def _on_this_node() -> dict[str, Any]:

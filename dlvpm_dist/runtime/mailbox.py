@@ -26,12 +26,12 @@ class Mailbox:
     def __init__(self, on_record: Callable[[Any], None]) -> None:
         self.on_record = on_record
 
-        class Letters:  # Local, so that its process need not import this package.
+        class Inbox:  # Local, so that its process need not import this package.
             def __init__(self) -> None:
                 self.waiting: list[bytes] = []
 
-            def add(self, letter: bytes) -> None:
-                self.waiting.append(letter)
+            def add(self, message: bytes) -> None:
+                self.waiting.append(message)
 
             def take(self) -> list[bytes]:
                 taken, self.waiting = self.waiting, []
@@ -39,16 +39,16 @@ class Mailbox:
 
         # On this node it cannot be lost with a spot instance.
         here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-        self.letters = ray.remote(num_cpus=0, label_selector=here)(Letters).remote()
+        self.inbox = ray.remote(num_cpus=0, label_selector=here)(Inbox).remote()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        ray.kill(self.letters)
+        ray.kill(self.inbox)
 
     def sender(self) -> Sender:
-        return Sender(self.letters)
+        return Sender(self.inbox)
 
     def outcome_of(self, launch: Callable[[], Any]) -> Any:
         """Run `launch` in a thread, and deliver records until it ends or a worker fails.
@@ -62,8 +62,8 @@ class Mailbox:
         outcomes: list[Any] = []
         while True:
             finished = ended.done()
-            for letter in ray.get(self.letters.take.remote()):
-                kind, content = cloudpickle.loads(letter)
+            for message in ray.get(self.inbox.take.remote()):
+                kind, content = cloudpickle.loads(message)
                 if kind == "records":
                     for record in content:
                         self.on_record(record)
@@ -89,21 +89,21 @@ def _resolve(future: Future[Any], function: Callable[[], Any]) -> None:
 class Sender:
     """The workers' end. Sending raises once the mailbox is closed, which ends their training."""
 
-    def __init__(self, letters: Any) -> None:
-        self.letters, self._receipt = letters, None
+    def __init__(self, inbox: Any) -> None:
+        self.inbox, self._receipt = inbox, None
         self._unsent: list[Any] = []
         self._sent_at = -_POLL_SECONDS
 
     def has_reader(self) -> bool:
         try:
-            ray.get(self.letters.add.remote(cloudpickle.dumps(("greeting", None))))
+            ray.get(self.inbox.add.remote(cloudpickle.dumps(("greeting", None))))
         except ray.exceptions.RayActorError:
             return False
         return True
 
     def say(self, level: int, text: str) -> None:
         with suppress(ray.exceptions.RayActorError):
-            ray.get(self.letters.add.remote(cloudpickle.dumps(("message", (level, text)))))
+            ray.get(self.inbox.add.remote(cloudpickle.dumps(("message", (level, text)))))
 
     def forward_warnings(self) -> None:
         """Have this process's warnings shown by the driver."""
@@ -119,11 +119,11 @@ class Sender:
     def _send_records(self) -> None:
         if self._receipt is not None:
             ray.get(self._receipt)
-        self._receipt = self.letters.add.remote(cloudpickle.dumps(("records", self._unsent)))
+        self._receipt = self.inbox.add.remote(cloudpickle.dumps(("records", self._unsent)))
         self._unsent, self._sent_at = [], time.monotonic()
 
     def outcome(self, outcome: Any) -> None:
         self._send_records()
         if isinstance(outcome, BaseException):
             outcome.add_note("On a worker:\n" + "".join(traceback.format_tb(outcome.__traceback__)))
-        ray.get(self.letters.add.remote(cloudpickle.dumps(("outcome", outcome))))
+        ray.get(self.inbox.add.remote(cloudpickle.dumps(("outcome", outcome))))

@@ -48,7 +48,7 @@ class Future:
         try:
             return ray.get(self.reference)
         except ray.exceptions.RayTaskError as error:
-            raise users_own(error) from None
+            raise unwrapped_error(error) from None
 
     def cancel(self) -> None:
         ray.cancel(self.reference)
@@ -58,7 +58,7 @@ def share(value: Any) -> Any:
     return ray.put(value)
 
 
-def users_own(error: BaseException) -> BaseException:
+def unwrapped_error(error: BaseException) -> BaseException:
     """Give a user's mistake, or a full disk, as it was raised on the worker."""
     cause: Any = error
     while cause is not None:

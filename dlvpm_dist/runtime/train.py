@@ -88,15 +88,15 @@ def _work(function: Callable[[Worker], Any], sender: Sender, allocation: Allocat
     reducer = GroupReducer() if dist.get_world_size() > 1 else Reducer()
     use_threads(allocation.cpus)
     sender.forward_warnings()
-    places = reducer.gather(f"{ray.util.get_node_ip_address()} ({describe_device(device)})")
+    devices = reducer.gather(f"{ray.util.get_node_ip_address()} ({describe_device(device)})")
     if first and not allocation.cluster.embedded:
-        sender.say(logging.INFO, f"Training on {len(places)} worker(s): {some(places, 8)}")
+        sender.say(logging.INFO, f"Training on {len(devices)} worker(s): {some(devices, 8)}")
     emit = sender.record if first else lambda record: None
     try:
         with in_full_precision():
             result = function(Worker(device, reducer, stream_shards, emit, _Reporter(reducer)))
     except Exception as error:
-        if not _may_pass(error):
+        if not _is_transient(error):
             sender.outcome(error)
         # Ray now restarts all workers. If no one is reading by then, they return at once.
         raise
@@ -104,7 +104,7 @@ def _work(function: Callable[[Worker], Any], sender: Sender, allocation: Allocat
         sender.outcome(result)
 
 
-def _may_pass(error: Exception) -> bool:
+def _is_transient(error: Exception) -> bool:
     """Tell the loss of a peer or of storage from an error that would only happen again."""
     is_of_peer = isinstance(error, dist.DistError | ray.exceptions.RayError) or "gloo" in str(error)
     return is_of_peer or storage.may_pass(error)

@@ -37,7 +37,7 @@ def dlv_columns(table: pd.DataFrame) -> list[str]:
     return list(table.filter(regex=r"^dlv\d+$").columns)
 
 
-def paint(table: pd.DataFrame, dlv: str, shape: Sequence[int], scale: float) -> np.ndarray:
+def rasterize(table: pd.DataFrame, dlv: str, shape: Sequence[int], scale: float) -> np.ndarray:
     """Scores on pixels of `scale` level-0 pixels each: the mean of the tiles there, or NaN.
 
     Each edge is rounded from its own level-0 position, so no error builds up across the slide.
@@ -73,7 +73,7 @@ def heat_map(table: pd.DataFrame, dlv: str, record: SlideRecord | None = None) -
     frame = (0, width * scale, height * scale, 0)
     # In grey, the stain's own pink and blue cannot be taken for a score.
     axes.imshow(thumbnail.mean(axis=2), "gray", vmin=0, vmax=255, extent=frame)
-    scores = paint(table, dlv, thumbnail.shape, scale)
+    scores = rasterize(table, dlv, thumbnail.shape, scale)
     layer = axes.imshow(
         scores, "coolwarm", vmin=low, vmax=high, alpha=0.7, extent=frame, interpolation="nearest"
     )

@@ -27,7 +27,7 @@ MAIN = ""
 log = logging.getLogger(__name__)
 
 
-class Opening(NamedTuple):
+class RunDescription(NamedTuple):
     """What is known of a run before it starts."""
 
     job: str
@@ -42,8 +42,8 @@ class Tracker:
     """One command's MLflow run. It opens at the first message, so a rerun with nothing to do
     leaves none. Without a store, nothing is sent."""
 
-    def __init__(self, folder: str | None, opening: Opening) -> None:
-        self.server, self.opening = os.environ.get("MLFLOW_TRACKING_URI", ""), opening
+    def __init__(self, folder: str | None, description: RunDescription) -> None:
+        self.server, self.description = os.environ.get("MLFLOW_TRACKING_URI", ""), description
         self.folder = folder if folder and (self.server or not storage.is_uri(folder)) else None
         self.page = ""
         """Where a server shows the scores, once the writer has ended."""
@@ -62,13 +62,13 @@ class Tracker:
         self._is_open = True
         self._writer = self._writer or self._start_writer(self.folder)
         self.start(MAIN, storage.base_name(self.folder))
-        self.describe(self.opening.parameters, self.opening.tags)
-        self._send("table", MAIN, settings=self.opening.tuned)
-        self.text("job.yaml", self.opening.job)
+        self.describe(self.description.parameters, self.description.tags)
+        self._send("table", MAIN, settings=self.description.tuned)
+        self.text("job.yaml", self.description.job)
 
     def start(self, run: str, title: str) -> None:
         self._send("start", run, title=title, time=_now())
-        self._send("datasets", run, views=self.opening.views)
+        self._send("datasets", run, views=self.description.views)
 
     def describe(
         self, parameters: Mapping[str, Any], tags: Mapping[str, Any], run: str = MAIN

@@ -11,7 +11,7 @@ from dlvpm_dist.tuning.halving import Halving
 from dlvpm_dist.tuning.search import Search, Settings, Summary
 
 
-def standing(summary: Summary) -> tuple[bool, float, float]:
+def rank_key(summary: Summary) -> tuple[bool, float, float]:
     """How trials rank. Those that deliver their linear start tie, and their networks decide."""
     bits, trained = (summary.get(key) or -math.inf for key in ("bits", "trained_bits"))
     return summary["status"] == "finished", bits, trained
@@ -86,7 +86,7 @@ class Ledger:
     @property
     def best(self) -> Summary | None:
         scored = [summary for summary in self.summaries if summary["bits"] is not None]
-        return max(scored, key=standing, default=None)
+        return max(scored, key=rank_key, default=None)
 
     @property
     def summaries(self) -> list[Summary]:

@@ -56,7 +56,9 @@ def test_all_outputs_for_a_sample_of_tiles(slide_file, tile, tmp_path, monkeypat
 def test_ready_features_get_a_map_but_no_gallery(tmp_path):
     positions = pd.DataFrame({"x": [0, 256], "y": 0, "extent": 512})
     table = heatmaps.score_table(positions, np.array([[1.0], [3.0]]))
-    np.testing.assert_array_equal(heatmaps.paint(table, "dlv1", (1, 4), 256), [[1, 2, 3, np.nan]])
+    np.testing.assert_array_equal(
+        heatmaps.rasterize(table, "dlv1", (1, 4), 256), [[1, 2, 3, np.nan]]
+    )
     heatmaps.write_heat_maps(table, str(tmp_path))
     assert sorted(os.listdir(tmp_path)) == ["dlv1_map.png", "tile_scores.csv", "tiles.geojson"]
 

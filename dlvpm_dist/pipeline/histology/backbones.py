@@ -15,7 +15,6 @@ from dlvpm_dist.console.messages import now_doing, say
 from dlvpm_dist.data.splits import Partition
 from dlvpm_dist.errors import UserError
 from dlvpm_dist.models.timm_networks import spelt_out
-from dlvpm_dist.pipeline.histology.appraise import Appraisal, appraise
 from dlvpm_dist.pipeline.histology.joint import plan_joint
 from dlvpm_dist.pipeline.histology.pretrain import (
     WEIGHTS,
@@ -25,6 +24,7 @@ from dlvpm_dist.pipeline.histology.pretrain import (
     twins_plan,
     twins_stage,
 )
+from dlvpm_dist.pipeline.histology.validation import Validation, validate_features
 from dlvpm_dist.runs.folder import Draft, RunFolder
 from dlvpm_dist.runs.keys import Keys
 from dlvpm_dist.slides.embedders import Embedders, Network
@@ -57,14 +57,14 @@ def choose_backbone(
     is_judged = bool((view.twins or view.joint) and job.tables_linked_to(name))
 
     def build(draft: Draft) -> None:
-        contest = _Contest(job, name, training, partition, draft, compute, is_judged)
+        selection = _Selection(job, name, training, partition, draft, compute, is_judged)
         if is_judged or not twins:
-            contest.enter(_PRETRAINED, contest.pretrained_weights)
+            selection.consider(_PRETRAINED, selection.pretrained_weights)
         if twins:
-            contest.enter(_TWINS, lambda m: storage.read_bytes(folder.location(twins[m])))
+            selection.consider(_TWINS, lambda m: storage.read_bytes(folder.location(twins[m])))
         if view.joint:
-            contest.enter(_JOINT, partial(contest.joint_weights, tracker))
-        contest.deliver(draft.location("embedders", name))
+            selection.consider(_JOINT, partial(selection.joint_weights, tracker))
+        selection.save_best(draft.location("embedders", name))
 
     judged_by = is_judged and (keys.cohort, view.joint, view.joint and job.model)
     seen = _everyone(training) if is_judged or view.half_precision else {}
@@ -83,8 +83,8 @@ def _everyone(training: Mapping[int, Patients]) -> Patients:
     return {patient: own for some in training.values() for patient, own in some.items()}
 
 
-class _Contest:
-    """Each network that is entered leads, unless validation shows it to be worse than the last."""
+class _Selection:
+    """Each candidate becomes the best, unless validation shows it to be worse."""
 
     def __init__(
         self,
@@ -101,22 +101,24 @@ class _Contest:
         self.draft, self.compute = draft, compute
         self.settings = spelt_out(self.view.embedding)
         self.bits: dict[str, float] = {}
-        self.leader = ""
-        self.appraisal: Appraisal | None = None
+        self.best = ""
+        self.validation: Validation | None = None
 
-    def enter(self, entry: str, weights_at: Callable[[int], bytes]) -> None:
-        embedders = self._embedders(entry)
+    def consider(self, candidate: str, weights_at: Callable[[int], bytes]) -> None:
+        embedders = self._embedders(candidate)
         for magnification, network in embedders.networks.items():
             if not storage.exists(file := storage.join(embedders.folder, network.file)):
                 storage.write_bytes(file, weights_at(magnification))
-        appraisal = self._appraised(embedders) if self.is_judged else None
-        if appraisal and math.isfinite(appraisal.bits):
-            self.bits[entry] = appraisal.bits
-            say(f"The backbone of {self.name} {entry}: {appraisal.bits:.2f} bits in validation")
+        validation = self._validated(embedders) if self.is_judged else None
+        if validation and math.isfinite(validation.bits):
+            self.bits[candidate] = validation.bits
+            say(
+                f"The backbone of {self.name} {candidate}: {validation.bits:.2f} bits in validation"
+            )
         elif self.view.joint:
             raise UserError("joint training needs validation samples, and there are too few.")
-        if self.bits.get(entry, 0) >= self.bits.get(self.leader, -math.inf):
-            self.leader, self.appraisal = entry, appraisal
+        if self.bits.get(candidate, 0) >= self.bits.get(self.best, -math.inf):
+            self.best, self.validation = candidate, validation
 
     def pretrained_weights(self, magnification: int) -> bytes:
         if not self.view.twins:
@@ -125,25 +127,25 @@ class _Contest:
         return tensors_to_bytes(plan.network(Worker(torch.device("cpu"))).kept_weights())
 
     def joint_weights(self, tracker: Tracker, magnification: int) -> bytes:
-        assert self.appraisal
-        leader, patients = self._embedders(self.leader), self.training[magnification]
-        backbone = leader.backbone(magnification)
+        assert self.validation
+        best, patients = self._embedders(self.best), self.training[magnification]
+        backbone = best.backbone(magnification)
         backbone.half_precision = self.view.half_precision
         stream = self.compute.tile_stream
         plan = plan_joint(
-            self.job, self.name, magnification, patients, backbone, self.appraisal, stream
+            self.job, self.name, magnification, patients, backbone, self.validation, stream
         )
         say(f"{plan.phase}: {plan.settings.steps:,} steps on {len(plan.rows):,} samples")
         now_doing("Training the backbone with the other views")
         scratch = self.draft.scratch(f"x{magnification}", "checkpoint")
         fit = train_backbone(partial(fit_joint, plan), self.job, scratch, self.compute, tracker)
         return safetensors.torch.save(
-            leader.weights(magnification, "")
+            best.weights(magnification, "")
             | {name: tensor.contiguous() for name, tensor in fit.weights.items()}
         )
 
-    def deliver(self, out: str) -> None:
-        embedders = self._embedders(self.leader)
+    def save_best(self, out: str) -> None:
+        embedders = self._embedders(self.best)
         for file in {network.file for network in embedders.networks.values()}:
             content = storage.read_bytes(storage.join(embedders.folder, file))
             storage.write_bytes(storage.join(out, file), content)
@@ -152,20 +154,20 @@ class _Contest:
             judge, patients = embedders.with_precision_for, _everyone(self.training)
             embedders = self.compute.submit(judge, patients, "cuda", on_device=True)()
         embedders.save()
-        storage.write_json(storage.join(out, CHOICE), {"kept": self.leader, "bits": self.bits})
+        storage.write_json(storage.join(out, CHOICE), {"kept": self.best, "bits": self.bits})
 
-    def _embedders(self, entry: str) -> Embedders:
-        is_shared = entry == _PRETRAINED and not self.view.twins
+    def _embedders(self, candidate: str) -> Embedders:
+        is_shared = candidate == _PRETRAINED and not self.view.twins
         files = {m: WEIGHTS if is_shared else f"x{m}.safetensors" for m in self.training}
         return Embedders(
-            folder=self.draft.scratch(entry),
+            folder=self.draft.scratch(candidate),
             source=self.view.source.kind,
             settings=self.settings,
             seed=self.job.seed,
             networks={magnification: Network(file=file) for magnification, file in files.items()},
         )
 
-    def _appraised(self, embedders: Embedders) -> Appraisal:
+    def _validated(self, embedders: Embedders) -> Validation:
         if not storage.exists(means := storage.join(embedders.folder, MEANS)):
             everyone = sorted(_everyone(self.training).items())
             patients = dict(
@@ -176,4 +178,4 @@ class _Contest:
             embed_patients(
                 self.compute, embedders.model_copy(update=fewer), patients, embedders.folder
             )
-        return appraise(self.job, self.name, read_means(means), self.partition)
+        return validate_features(self.job, self.name, read_means(means), self.partition)

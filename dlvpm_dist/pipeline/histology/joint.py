@@ -13,7 +13,7 @@ from dlvpm_dist.data.table_streams import TableStream
 from dlvpm_dist.maths.path_ridge import LinearStart
 from dlvpm_dist.models.architecture import Architecture
 from dlvpm_dist.models.backbone import Backbone
-from dlvpm_dist.pipeline.histology.appraise import Appraisal
+from dlvpm_dist.pipeline.histology.validation import Validation
 from dlvpm_dist.readers.ids.identifiers import respell
 from dlvpm_dist.slides.embedders import feature_names
 from dlvpm_dist.slides.patients import Patients
@@ -31,11 +31,11 @@ def plan_joint(
     magnification: int,
     patients: Patients,
     backbone: Backbone,
-    appraisal: Appraisal,
+    validation: Validation,
     stream: TableStream,
 ) -> JointPlan:
     """Plan to train on the inner samples, so that validation can judge the result."""
-    cohort, settings, n_dlvs = appraisal.cohort, job.histology[name].joint, job.model.n_dlvs
+    cohort, settings, n_dlvs = validation.cohort, job.histology[name].joint, job.model.n_dlvs
     assert settings
     ids, n_inner = sorted(patients), cohort.layout.n_inner
     found = pd.Index(cohort.patients[:n_inner]).get_indexer(respell(ids, cohort.patients))
@@ -45,8 +45,8 @@ def plan_joint(
     views = [*job.tables_linked_to(name), name]
     *others, own = numbers = [cohort.views.index(view) for view in views]
     count = int(np.clip(len(rows) // _SAMPLES_FOR_A_COMPONENT, n_dlvs, _MOST_COMPONENTS))
-    reduced = [_reduced(rows, number, appraisal.starts[number], count) for number in others]
-    fitted, start = cohort.preprocessors[name], appraisal.starts[own]
+    reduced = [_reduced(rows, number, validation.starts[number], count) for number in others]
+    fitted, start = cohort.preprocessors[name], validation.starts[own]
     columns = pd.Index(fitted.features).get_indexer(
         feature_names(magnification, backbone.n_features)
     )

@@ -29,9 +29,11 @@ TrainingTiles = dict[str, dict[int, Patients]]
 """By view, and by each magnification at which enough of them have tiles: the training patients."""
 
 
-def rehearse(job: Job, folder: RunFolder, last_stage: str | None) -> None:
-    """Prepare and check the cohort with stand-in features, before hours are spent on slides."""
-    if len(job.views) > 1 and is_small(raw := with_stand_ins(job, _patients(job, {})), job):
+def dry_run(job: Job, folder: RunFolder, last_stage: str | None) -> None:
+    """Prepare and check the cohort with random features, before hours are spent on slides."""
+    if len(job.views) > 1 and is_small(
+        raw := read_with_random_features(job, _patients(job, {})), job
+    ):
         check_job(job, prepare_partition(raw, divide_cohort(raw, job), job), folder, last_stage)
 
 
@@ -43,7 +45,7 @@ def split(
     patients = _patients(job, slides)
 
     def build(draft: Draft) -> None:
-        partition = divide_cohort(raw := with_stand_ins(job, patients), job)
+        partition = divide_cohort(raw := read_with_random_features(job, patients), job)
         training, training_slides = set(partition.training), {}
         for name, ids in patients.items():
             spelt = zip(ids, respell(ids, raw.views[name].samples), strict=True)
@@ -87,7 +89,7 @@ def _patients(job: BaseJob, slides: Slides) -> dict[str, list[str]]:
     }
 
 
-def with_stand_ins(
+def read_with_random_features(
     job: BaseJob, patients: dict[str, list[str]], known: dict[str, pd.DataFrame] | None = None
 ) -> RawCohort:
     """Read the cohort, with noise for the histology views whose features are not `known`."""

@@ -13,7 +13,7 @@ _MOST_LABELS, _MOST_COLUMNS_TRIED = 2, 500
 _MOST_ROWS = 20
 
 
-def telling_labels(dlvs: pd.DataFrame, clinical: pd.DataFrame) -> list[str]:
+def most_associated_labels(dlvs: pd.DataFrame, clinical: pd.DataFrame) -> list[str]:
     """The categorical columns that explain most of the DLVs' variance, beyond chance."""
     explained = {}
     for name, labels in clinical.iloc[:, :_MOST_COLUMNS_TRIED].reindex(dlvs.index).items():
@@ -52,21 +52,21 @@ def scatter_plots(dlvs: pd.DataFrame, labels: pd.DataFrame, who: str) -> Section
 
 
 def map_section(
-    places: pd.DataFrame, factors: pd.DataFrame, labels: pd.DataFrame, is_guided: bool
+    embedding: pd.DataFrame, factors: pd.DataFrame, labels: pd.DataFrame, is_guided: bool
 ) -> Section:
-    """`places` is a `sample_map` of these factors. `labels` may have no column."""
-    labels, found = labels.reindex(places.index), places["cluster"].max()
+    """`embedding` is a `sample_map` of these factors. `labels` may have no column."""
+    labels, found = labels.reindex(embedding.index), embedding["cluster"].max()
     if found:
-        labels.insert(0, "cluster", cluster_labels(places), allow_duplicates=True)
-    colorings = list(labels.items()) or [("", pd.Series(index=places.index, dtype=object))]
+        labels.insert(0, "cluster", cluster_labels(embedding), allow_duplicates=True)
+    colorings = list(labels.items()) or [("", pd.Series(index=embedding.index, dtype=object))]
     parts: list[Part] = [
-        Figure(f"Map, by {name}" if name else "Map", map_chart(places, column), True)
+        Figure(f"Map, by {name}" if name else "Map", map_chart(embedding, column), True)
         for name, column in (colorings if factors.shape[1] > 1 else [])
     ]
     parts.append(
-        Figure("Heat map", heat_map_chart(factors.loc[places.index], labels.iloc[:, :1]), True)
+        Figure("Heat map", heat_map_chart(factors.loc[embedding.index], labels.iloc[:, :1]), True)
     )
-    share = (places["cluster"] > 0).mean()
+    share, who = (embedding["cluster"] > 0).mean(), "test" if is_guided else "training and test"
     return Section(
         "A map of the samples",
         f"{found} stable clusters hold {share:.0%} of the samples."
@@ -76,17 +76,17 @@ def map_section(
         "than two, so only nearness means something. A cluster is a dense group that returns in "
         "random halves of the samples. In the heat map, orange is high and blue is low.",
         parts,
-        basis=f"Based on {len(places):,} {'test' if is_guided else 'training and test'} samples.",
+        basis=f"Based on {len(embedding):,} {who} samples.",
         files=["summary/map.csv"],
     )
 
 
-def cluster_labels(places: pd.DataFrame) -> pd.Series:
-    return places["cluster"].astype("Int64").mask(places["cluster"] == 0)
+def cluster_labels(embedding: pd.DataFrame) -> pd.Series:
+    return embedding["cluster"].astype("Int64").mask(embedding["cluster"] == 0)
 
 
-def map_chart(places: pd.DataFrame, labels: pd.Series) -> Chart:
-    chart = charts.scatter(places["x"], places["y"], "", "", groups_of(labels))
+def map_chart(embedding: pd.DataFrame, labels: pd.Series) -> Chart:
+    chart = charts.scatter(embedding["x"], embedding["y"], "", "", groups_of(labels))
     chart.x, chart.y = (Axis(axis.low, axis.high, labels={}) for axis in (chart.x, chart.y))
     return chart
 
