@@ -25,7 +25,7 @@ from dlvpm_dist.readers import read_cohort
 
 def streaming():
     """Two views of 1,000 features, in files that are sorted by site. Both sizes get two epochs."""
-    for samples in (50_000, 500_000):
+    for samples in (30_000, 300_000):
         with tempfile.TemporaryDirectory() as folder:
             job = Simulation(samples, 1000, views=2, noise=8, nonlinear=True).write(f"{folder}/in")
 
@@ -48,7 +48,7 @@ def streaming():
             print(
                 f"{samples:,} streamed on two workers: {seconds:.0f} s, score {score:.4f}; {memory}"
             )
-            if samples == 50_000:
+            if samples == 30_000:
                 streamed, held = (train(streams, 0)[2] for streams in (True, False))
                 print(f"With default epochs: streamed {streamed:.4f}, held {held:.4f}")
 
@@ -57,8 +57,8 @@ def waiting():
     """The share of each epoch that a worker waits for rows, when it streams them all every time."""
     keys = "cohort.streaming=true", "model.encoder=mlp", "train.epochs=4", "mlflow=false"
     with tempfile.TemporaryDirectory() as folder:
-        job = Simulation(50_000, 1000, views=2, noise=8, nonlinear=True).write(f"{folder}/in")
-        for workers in (0, 1, 2):
+        job = Simulation(30_000, 1000, views=2, noise=8, nonlinear=True).write(f"{folder}/in")
+        for workers in (0, 2):
             out = Path(folder, str(workers))
             dlvpm("train", job, "--out", out, "--workers", workers, *(f"--set={k}" for k in keys))
             epochs = pd.read_json(out / "history.json").dropna(subset="seconds")

@@ -18,11 +18,6 @@ from dlvpm_dist import load
 from dlvpm_dist.readers import read_cohort
 
 JOB = Path(__file__).parents[1] / "jobs/her2st.yaml"
-FILES = {
-    "rna.path": "*_counts.tsv.gz",
-    "histology.spots": "*_spots.tsv",
-    "histology.image": "*.jpg",
-}
 
 
 def logged(counts):
@@ -31,7 +26,7 @@ def logged(counts):
 
 def figures(run):
     counts = (
-        read_cohort({"rna": reference_data("her2st") / FILES["rna.path"]}).views["rna"].to_frame()
+        read_cohort({"rna": reference_data("her2st", "*_counts.tsv.gz")}).views["rna"].to_frame()
     )
     truth = logged(counts).loc[:, (counts > 0).mean() > 0.1]
     genes = truth.filter(regex="^C[234]", axis=0).var().nlargest(50).index
@@ -48,9 +43,8 @@ def figures(run):
 
 
 def trained(*keys):
-    data = [f"views.{key}={reference_data('her2st') / files}" for key, files in FILES.items()]
     with tempfile.TemporaryDirectory() as out:
-        changes = [f"--set={key}" for key in (*data, "mlflow=false", *keys)]
+        changes = [f"--set={key}" for key in ("mlflow=false", *keys)]
         print(f"{dlvpm('train', JOB, '--out', out, *changes):.0f} s", *keys)
         figures(Path(out))
 

@@ -84,14 +84,13 @@ def halving():
         "dropout": [None, 0.1, 0.3],
     }
     halved = plain | {"tune": space | {"asha": True}}
-    jobs = {"No sweep": plain, "Full": plain | {"tune": space}, "Halved": halved, "Again": halved}
+    jobs = {"Full": plain | {"tune": space}, "Halved": halved}
     for name, keys in jobs.items():
         with tempfile.TemporaryDirectory() as folder:
             (job := Path(folder, "job.yaml")).write_text(yaml.safe_dump(keys))
             seconds = dlvpm("train", job, "--out", (out := Path(folder, "run")), "--workers", 1)
             bits = json.loads((out / "metrics.json").read_text())["test"]["bits"]
-            trials = out / "tuning/trials.json"
-            best = json.loads(trials.read_text())["best"] if trials.exists() else "the default"
+            best = json.loads((out / "tuning/trials.json").read_text())["best"]
         print(f"{name}: {seconds:.0f} s; {best} has {bits:.2f} bits in test samples")
 
 

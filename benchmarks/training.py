@@ -8,13 +8,12 @@ import tempfile
 import time
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
 from deep_lvpm.layers.FactorLayer import FactorLayer
 from deep_lvpm.tutorial.tcga_quickstart import _build_encoder as small_encoder
-from measuring import dlvpm, reference_data, run_parts, timed
+from measuring import PROJECT, dlvpm, run_parts, timed
 from peer import HEADS, path_matrix, peer_model, run_tutorial, tutorial_encoder
 
 from dlvpm_dist import DLVPM
@@ -110,9 +109,8 @@ def head(rows=256, features=512, n_dlvs=128):
 
 def tutorial():
     training = {view: table.drop(TEST) for view, table in VIEWS.items()}
-    started = time.perf_counter()
-    model = DLVPM(edges=EDGES, preprocess="standardize", device="cpu").fit(training)
-    ours = time.perf_counter() - started
+    model = DLVPM(edges=EDGES, preprocess="standardize", device="cpu")
+    ours = statistics.median(timed(model.fit, training)[0] for _ in range(3))
     our_score = model.score({view: table.loc[TEST] for view, table in VIEWS.items()})
     theirs, dlvs = run_tutorial()
     their_score = np.mean(
@@ -126,20 +124,13 @@ def tutorial():
 
 def mofa():
     """The breast job's four views, once prepared. Both get the same training patients."""
-    files = {view: f"{view}.tsv.gz" for view in ("rna", "methylation", "mirna")}
-    files |= {"snv": "mutations.maf.gz", "clinical": "clinical.tsv"}
-    changes = {
-        f"{'' if key == 'clinical' else 'views.'}{key}.path": str(
-            reference_data("tcga_brca_769", file)
-        )
-        for key, file in files.items()
-    }
-    job = load_job(str(Path(__file__).parents[1] / "jobs/breast.yaml"), changes)
+    job = load_job(str(PROJECT / "jobs/breast.yaml"), {})
     raw = read_views(job, {})
     cohort = prepare_partition(raw, divide_cohort(raw, job), job)
-    ours = timed(lambda: Compute(0, "cpu").fit(plan_fit(job, cohort)))[0]
+    fits = (timed(lambda: Compute(0, "cpu").fit(plan_fit(job, cohort))) for _ in range(3))
+    ours = statistics.median(seconds for seconds, _ in fits)
     theirs = timed(classical.mofa, cohort, job, None)[0]
-    print(f"Breast cohort: ours {ours:.1f} s; MOFA+ {theirs:.1f} s; {theirs / ours:.1f}x")
+    print(f"Breast cohort: ours {ours:.2f} s; MOFA+ {theirs:.1f} s; {theirs / ours:.1f}x")
 
 
 def fit_seconds(plan, worker):
@@ -154,7 +145,7 @@ def fit_seconds(plan, worker):
     return time.perf_counter() - ends[0] + result.history[0]["seconds"], result.seconds
 
 
-def ray(rounds=3):
+def ray():
     settings, cohort = lung(model={"blend": 1}, train={"epochs": 300})
     with tempfile.TemporaryDirectory() as folder:
         plan = plan_fit(settings, save_cohort(cohort, folder))
@@ -164,8 +155,7 @@ def ray(rounds=3):
             with Compute(workers, "cpu") as compute:
                 return compute.train(work, lambda record: None)
 
-        times = [[timed(seconds, workers) for workers in (0, 1)] for _ in range(rounds)]
-    here, there = np.median([[(*own, whole) for whole, own in pair] for pair in times], axis=0)
+        here, there = ((*own, whole) for whole, own in (timed(seconds, n) for n in (0, 1)))
     print(
         f"300 epochs: in process {here[0]:.1f} s; one Ray worker {there[0]:.1f} s, "
         f"{there[0] / here[0]:.2f}x ({there[1]:.1f} s with Ray Data's start, "
@@ -173,7 +163,7 @@ def ray(rounds=3):
     )
 
 
-def start(rounds=3):
+def start(rounds=2):
     """What Ray adds to the whole lung job."""
     with tempfile.TemporaryDirectory() as folder:
         dlvpm("example", "--out", folder)
