@@ -85,8 +85,8 @@ class Model(EncoderSettings):
     validation."""
     objective: Literal["contrastive", "correlation"] | None = None
     """`contrastive` trains each sample to find its match in the linked views. `correlation` is the
-    paper's loss, which also pays for bent copies of a factor. Default: `contrastive`, unless all
-    encoders are `linear`."""
+    paper's loss, which also rewards nonlinear copies of a factor. Default: `contrastive`, unless
+    all encoders are `linear`."""
     orthogonalization: Literal["iterative", "whitening"] = "iterative"
     """How each view's DLVs are made uncorrelated."""
     whitening: Literal["zca", "cholesky"] = "zca"

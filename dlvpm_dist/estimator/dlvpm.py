@@ -163,7 +163,7 @@ class DLVPM(BaseEstimator):
         check_scale: bool | None = None,
         min_coverage: float | None = None,
     ) -> Any:
-        """Return the DLVs of each view that is given, as a dict by view.
+        """Return the DLVs of each view that is given, as a dict by view, or as a list for a list.
 
         Each has a row for each row given, and is an array for an array and else a DataFrame.
         Features are matched by name. Without `confounds`, every sample gets their average effect.
