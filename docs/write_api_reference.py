@@ -38,7 +38,7 @@ def signature(name, thing):
     ]
     call = f"{name}{inspect.Signature(parameters)}"
     call = textwrap.fill(call, LINE_LENGTH, subsequent_indent="    ")
-    return f"```python\n{call}\n```"
+    return f"```text\n{call}\n```"
 
 
 def description(thing):
