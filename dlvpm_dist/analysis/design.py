@@ -14,12 +14,11 @@ def indicators(column: pd.Series) -> pd.DataFrame:
     """A 0/1 column for each level but the commonest, which is the reference."""
     counts = column.dropna().astype(str).value_counts().sort_index()
     reference = counts.idxmax()
-    text = column.astype(str)
-    coded = {
-        f"{column.name}: {level} vs {reference}": text == level
-        for level in counts.index.drop(reference)
-    }
-    return pd.DataFrame(coded, column.index, dtype=float).where(column.notna(), axis=0)
+    levels = counts.index.drop(reference)
+    coded = levels.get_indexer(column.astype(str))[:, None] == np.arange(len(levels))
+    values = np.where(column.isna().to_numpy()[:, None], np.nan, coded)
+    names = [f"{column.name}: {level} vs {reference}" for level in levels]
+    return pd.DataFrame(values, column.index, names)
 
 
 def numeric_design(table: pd.DataFrame) -> pd.DataFrame:
