@@ -9,11 +9,13 @@ demo: .venv/.analysis
 	$(BIN)/dlvpm example --out runs/lung
 	$(BIN)/dlvpm run runs/lung/job.yaml --out runs/demo --workers 2 --overwrite
 
+# Compiling once spares each process that the tests start, where Python writes no bytecode.
 test: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m compileall -q dlvpm_dist
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-slow: .venv/.dev

@@ -1,5 +1,7 @@
 """`n_dlvs: auto` finds the number of factors, and clusters are reported only where they are."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from sklearn.metrics import adjusted_rand_score
@@ -7,9 +9,10 @@ from sklearn.metrics import adjusted_rand_score
 from dlvpm_dist import DLVPM, UserError
 from dlvpm_dist.analysis.sample_map import stable_clusters
 from dlvpm_dist.examples.simulation import Simulation
+from dlvpm_dist.training.plan import plan_fit
 
 
-def found(factors, samples, seed, noise=2):
+def simulated(factors, samples, seed, noise=2):
     cohort = Simulation(samples, 200, 3, max(factors, 1), noise=noise, site_effect=0, seed=seed)
     views = cohort.tables()
     if not factors:
@@ -17,7 +20,17 @@ def found(factors, samples, seed, noise=2):
             n: t.sample(frac=1, random_state=i).set_axis(t.index)
             for i, (n, t) in enumerate(views.items())
         }
-    model = DLVPM("auto", seed=seed).fit(views)
+    return views
+
+
+def found(factors, samples, seed, noise=2):
+    # The count has its own fits. The model that follows it need only have that many DLVs.
+    def untrained(settings, *others):
+        train = settings.train.model_copy(update={"epochs": 0})
+        return plan_fit(settings.model_copy(update={"train": train}), *others)
+
+    with patch("dlvpm_dist.estimator.dlvpm.plan_fit", untrained):
+        model = DLVPM("auto", seed=seed).fit(simulated(factors, samples, seed, noise))
     assert len(model.get_feature_names_out()) == max(model.n_dlvs_found_, 1)
     return model.n_dlvs_found_
 

@@ -3,7 +3,7 @@
 Shuffling keeps each view's co-expression, its gaps and its sparsity, and removes every link.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -70,9 +70,16 @@ class Shuffled(FinishedRun):
 
     draw: int = 0
     apart: bool = False
+    read_features: dict = field(default_factory=dict)
+
+    def features(self, view, patients):
+        key = view, frozenset(patients)
+        if key not in self.read_features:
+            self.read_features[key] = super().features(view, patients)
+        return self.read_features[key]
 
     def out_of_fold(self, most=None):
-        scores = super().out_of_fold(most)
+        scores = self.cached(FinishedRun.out_of_fold)
         seeds = ([self.draw, view * self.apart] for view in range(len(scores)))
         return {
             view: table.sort_index().pipe(lambda t, s=seed: t.set_axis(shuffle(t.index, s)))

@@ -1,4 +1,5 @@
 import json
+import shutil
 import sys
 
 import numpy as np
@@ -69,8 +70,13 @@ def test_the_training_files_get_the_runs_scores(apply, folder, tmp_path):
     np.testing.assert_allclose(in_python, scores_in(tmp_path / "out").loc["rna"].iloc[:, 1:])
 
 
-def test_ray_data_gives_the_same_scores(apply, folder, tmp_path, ray_cluster):
-    assert apply("--view rna=rna.tsv --clinical clinical.tsv", workers=2)[0] == 0
+def test_ray_data_gives_the_same_scores_and_keeps_an_input_in_a_scratch_folder(
+    apply, folder, tmp_path, ray_cluster
+):
+    (scratch := tmp_path / "out/scratch").mkdir(parents=True)
+    shutil.copy("rna.tsv", scratch)
+    assert apply(f"--view rna={scratch}/rna.tsv --clinical clinical.tsv", workers=2)[0] == 0
+    assert (scratch / "rna.tsv").exists()
     assert_scores_of_run(tmp_path / "out", folder / "run")
 
 

@@ -1,6 +1,7 @@
 """Joint training finds what the frozen backbone misses, and validation decides whether it stays."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -45,6 +46,8 @@ def job(tmp_path_factory):
 
 def trained(job, out, *changes):
     """The test correlation, the choice of backbone, and the scores."""
+    if (tiles := job.parent / "good/tiles").exists():  # Those of the first run serve the others.
+        shutil.copytree(tiles, out / "tiles", dirs_exist_ok=True)
     run_job(load_job(str(job), list(changes)), str(out), last_stage="train")
     metrics, choice = (
         json.loads((out / name).read_text())

@@ -2,7 +2,6 @@
 
 import os
 import random
-import shutil
 from unittest.mock import patch
 
 import pandas as pd
@@ -26,13 +25,6 @@ USERS_FILES = [
     "comparison/linear/mine.csv",
     "cross_validation/folds/mine.csv",
 ]
-
-
-def test_apply_on_workers_keeps_a_scratch_folder_that_holds_its_input(here, ray_cluster):
-    (here / "new/scratch").mkdir(parents=True)
-    shutil.copy("cohort/rna.tsv", "new/scratch")
-    command("apply", "run", "--view", "rna=new/scratch/rna.tsv", "--out", "new", "--workers", 1)
-    assert (here / "new/scratch/rna.tsv").exists() and (here / "new/scores.parquet").exists()
 
 
 @pytest.mark.slow

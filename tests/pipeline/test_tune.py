@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pandas as pd
 import pytest
@@ -13,12 +14,24 @@ from dlvpm_dist.tuning.ledger import Ledger
 from dlvpm_dist.tuning.search import search_of
 
 GRID = "tune={batch_size: [3, 40], learning_rate: [0.01, 1.0e+30, 0.00001]}"
+RATES = "tune={learning_rate: [1.0e-7, 1.0e-6, 1.0e-5, 0.0001, 0.003, 0.01], asha: true}"
 
 
-@pytest.fixture
-def cohort(tmp_path):
-    Simulation(200, 30).write(str(tmp_path / "cohort"))
-    return tmp_path / "cohort"
+@pytest.fixture(scope="module")
+def cohort(tmp_path_factory):
+    Simulation(200, 30).write(str(folder := tmp_path_factory.mktemp("tune") / "cohort"))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def grid(cohort):
+    """The results of GRID, whose run is `grid` beside the cohort."""
+    return sweep(cohort, cohort.parent / "grid", GRID)
+
+
+@pytest.fixture(scope="module")
+def halved(cohort):
+    return sweep(cohort, cohort.parent / "halved", RATES)
 
 
 def sweep(cohort, out, *changes):
@@ -33,18 +46,17 @@ def column(results, key):
 
 
 def test_bad_trials_are_recorded_and_the_best_is_refitted_on_all_training_patients(
-    cohort, tmp_path
+    cohort, grid, tmp_path
 ):
-    results = sweep(cohort, tmp_path / "sweep", GRID)
-    assert column(results, "status") == ["failed"] * 3 + ["finished", "failed", "finished"]
-    assert (
-        "batch of 3" in results["trials"][0]["error"]
-        and "diverged" in results["trials"][4]["error"]
-    )
-    assert results["best"] == "trial 04"
+    assert column(grid, "status") == ["failed"] * 3 + ["finished", "failed", "finished"]
+    assert "batch of 3" in grid["trials"][0]["error"] and "diverged" in grid["trials"][4]["error"]
+    assert grid["best"] == "trial 04"
     sweep(cohort, tmp_path / "plain", "train.batch_size=40", "train.learning_rate=0.01")
     pd.testing.assert_frame_equal(
-        *(pd.read_parquet(tmp_path / n / "scores.parquet") for n in ("sweep", "plain"))
+        *(
+            pd.read_parquet(n / "scores.parquet")
+            for n in (cohort.parent / "grid", tmp_path / "plain")
+        )
     )
 
 
@@ -68,34 +80,28 @@ def test_trials_of_the_default_encoder_deliver_their_own_networks(tmp_path):
     assert (idle["blend"], trained["blend"]) == (0, 1) and trained["bits"] > idle["bits"] + 0.3
 
 
-def test_test_patients_have_no_say_in_a_sweep(cohort, tmp_path):
-    before = sweep(cohort, tmp_path / "a", GRID)
-    test = (
-        pd.read_parquet(tmp_path / "a/scores.parquet").query("split == 'test'")["sample"].unique()
-    )
+def test_test_patients_have_no_say_in_a_sweep(cohort, grid, tmp_path):
+    scores = pd.read_parquet(cohort.parent / "grid/scores.parquet")
+    test = scores.query("split == 'test'")["sample"].unique()
+    cohort = shutil.copytree(cohort, tmp_path / "cohort")
     rna = pd.read_csv(cohort / "rna.tsv", sep="\t", index_col=0)
     rna.loc[test] = rna.loc[test] * -50 + 7
     rna.to_csv(cohort / "rna.tsv", sep="\t")
-    assert column(sweep(cohort, tmp_path / "b", GRID), "score") == column(before, "score")
+    assert column(sweep(cohort, tmp_path / "b", GRID), "score") == column(grid, "score")
 
 
-RATES = "tune={learning_rate: [1.0e-7, 1.0e-6, 1.0e-5, 0.0001, 0.003, 0.01], asha: true}"
-
-
-def test_halving_stops_poor_trials_and_keeps_the_winner(cohort, tmp_path):
+def test_halving_stops_poor_trials_and_keeps_the_winner(cohort, halved, tmp_path):
     full = sweep(cohort, tmp_path / "full", RATES, "tune.asha=false")
-    halved = sweep(cohort, tmp_path / "halved", RATES)
     assert halved["best"] == full["best"] and "stopped early" in column(halved, "status")
 
 
 def test_on_ray_halving_gives_the_same_verdicts_and_tune_sees_the_real_space(
-    cohort, tmp_path, ray_cluster
+    cohort, halved, tmp_path, ray_cluster
 ):
     from ray.tune import ExperimentAnalysis, ResultGrid
 
-    here = sweep(cohort, tmp_path / "here", RATES)
     there = sweep(cohort, tmp_path / "there", RATES, "workers=1")
-    assert (there["best"], column(there, "status")) == (here["best"], column(here, "status"))
+    assert (there["best"], column(there, "status")) == (halved["best"], column(halved, "status"))
     grid = ResultGrid(ExperimentAnalysis(str(next((tmp_path / "there/tuning/ray").iterdir()))))
     best = grid.get_best_result("bits", "max")
     (ours,) = (trial for trial in there["trials"] if trial["name"] == there["best"])
@@ -135,8 +141,8 @@ def test_a_random_search_is_seeded_and_reaches_a_views_own_keys(cohort, tmp_path
     )
 
 
-def test_an_interrupted_sweep_repeats_no_finished_trial(cohort, tmp_path, monkeypatch):
-    whole, started, run_trial = sweep(cohort, tmp_path / "whole", GRID), [], stage.run_trial
+def test_an_interrupted_sweep_repeats_no_finished_trial(cohort, grid, tmp_path, monkeypatch):
+    started, run_trial = [], stage.run_trial
 
     def interrupt_the_fifth(sweep, name, *rest):
         started.append(name[-1])
@@ -147,7 +153,7 @@ def test_an_interrupted_sweep_repeats_no_finished_trial(cohort, tmp_path, monkey
     monkeypatch.setattr(stage, "run_trial", interrupt_the_fifth)
     with pytest.raises(KeyboardInterrupt):
         sweep(cohort, tmp_path / "run", GRID)
-    assert column(sweep(cohort, tmp_path / "run", GRID), "score") == column(whole, "score")
+    assert column(sweep(cohort, tmp_path / "run", GRID), "score") == column(grid, "score")
     assert "".join(started) == "1234556"
 
 

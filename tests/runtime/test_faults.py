@@ -28,6 +28,7 @@ from dlvpm_dist.training.fit import fit
 from dlvpm_dist.training.plan import plan_fit
 from dlvpm_dist.training.worker import Worker
 from tests.cohorts import CPU, folded_views, prepared
+from tests.commands import command
 from tests.processes import dlvpm, environment, is_running, running, wait_until
 
 # The driver is killed when the nth file of this name has been written, but not yet put in place.
@@ -74,7 +75,7 @@ def short_plan(folder, streaming=False):
 
 
 def test_a_driver_killed_at_any_point_resumes_to_the_same_model(job, tmp_path):
-    run_job(load_job(job), str(tmp_path / "whole"))
+    run_job(load_job(job), str(tmp_path / "whole"), last_stage="train")
     points = [
         ("000003.parquet", 1),
         ("checkpoint", 7),
@@ -82,18 +83,9 @@ def test_a_driver_killed_at_any_point_resumes_to_the_same_model(job, tmp_path):
         ("scores.parquet", 1),
     ]
     for name, count in points:
-        command = [
-            sys.executable,
-            "-c",
-            KILLED_WHILE_WRITING,
-            name,
-            str(count),
-            "train",
-            job,
-            "--out",
-            tmp_path / "run",
-        ]
-        killed = subprocess.run(command, env=environment(), capture_output=True, text=True)
+        program = [sys.executable, "-c", KILLED_WHILE_WRITING, name, str(count)]
+        program += ["train", job, "--out", tmp_path / "run"]
+        killed = subprocess.run(program, env=environment(), capture_output=True, text=True)
         assert killed.returncode == -signal.SIGKILL, killed.stderr
     assert "Resuming" in killed.stdout
     run_job(load_job(job), str(tmp_path / "run"))
@@ -233,8 +225,8 @@ def test_an_embedded_ray_stays_on_loopback_and_ends_with_its_driver(
     job, tmp_path, how, whole_group, status
 ):
     arguments = ["train", job, "--out", tmp_path / "run", "--set", "train.epochs=120"]
-    command = [sys.executable, "-m", "dlvpm_dist", *arguments, "--workers", 2]
-    with running(command, stderr=subprocess.PIPE, text=True) as driver:
+    program = [sys.executable, "-m", "dlvpm_dist", *arguments, "--workers", 2]
+    with running(program, stderr=subprocess.PIPE, text=True) as driver:
         wait_until(lambda: any(tmp_path.glob("run/.*/**/*checkpoint")))
         driver.suspend()
         family = driver.children(recursive=True)
@@ -248,8 +240,7 @@ def test_an_embedded_ray_stays_on_loopback_and_ends_with_its_driver(
     addresses = {end.ip for socket in sockets for end in (socket.laddr, socket.raddr) if end}
     assert any(socket.status == psutil.CONN_LISTEN for socket in sockets)
     assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
-    resumed = dlvpm(*arguments)
-    assert resumed.returncode == 0 and "Resuming" in resumed.stdout
+    assert "Resuming" in command(*arguments).text
 
 
 @pytest.fixture
@@ -267,5 +258,4 @@ def test_a_full_disk_is_named_and_leaves_the_last_checkpoint_whole(job, small_di
     assert done.returncode == 1 and "Traceback" not in done.stderr
     assert "checkpoint: No space left on device" in done.stderr
     subprocess.run(["mount", "-o", "remount,size=50m", small_disk], check=True)
-    resumed = dlvpm("train", job, "--out", small_disk / "run")
-    assert resumed.returncode == 0 and "Resuming" in resumed.stdout
+    assert "Resuming" in command("train", job, "--out", small_disk / "run").text

@@ -1,4 +1,5 @@
 import json
+import shutil
 import zipfile
 
 import pandas as pd
@@ -19,11 +20,17 @@ def run(folder):
     return json.loads((folder / "run/metrics.json").read_text())
 
 
-def test_the_embedded_store_has_curves_figures_and_a_model_but_no_patient(tmp_path):
+@pytest.fixture(scope="module")
+def tracked(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tracked")
+    return folder, run(folder)
+
+
+def test_the_embedded_store_has_curves_figures_and_a_model_but_no_patient(tracked):
     import mlflow
 
-    metrics = run(tmp_path)
-    client = mlflow.MlflowClient(embedded_store(str(tmp_path / "run")))
+    folder, metrics = tracked
+    client = mlflow.MlflowClient(embedded_store(str(folder / "run")))
     (logged,) = client.search_runs([client.get_experiment_by_name("dlvpm").experiment_id])
     assert logged.info.status == "FINISHED" and logged.data.params["model.n_dlvs"] == "3"
     assert logged.data.metrics["test/score"] == pytest.approx(metrics["test"]["score"])
@@ -32,38 +39,38 @@ def test_the_embedded_store_has_curves_figures_and_a_model_but_no_patient(tmp_pa
     # The start, four epochs, and the model that was chosen.
     assert len(client.get_metric_history(logged.info.run_id, "validation rna - mirna/dlv2")) == 6
 
-    files = [path for path in (tmp_path / "run/mlflow").rglob("*") if path.is_file()]
+    files = [path for path in (folder / "run/mlflow").rglob("*") if path.is_file()]
     assert any(path.suffix == ".svg" for path in files)
-    for path in [p for p in files if p.suffix != ".safetensors"] + [tmp_path / "run/mlflow.db"]:
+    for path in [p for p in files if p.suffix != ".safetensors"] + [folder / "run/mlflow.db"]:
         assert b"P017" not in path.read_bytes()
 
-    rna = pd.read_csv(tmp_path / "cohort/rna.tsv", sep="\t", index_col=0)
-    clinical = pd.read_csv(tmp_path / "cohort/clinical.tsv", sep="\t", index_col=0)
+    rna = pd.read_csv(folder / "cohort/rna.tsv", sep="\t", index_col=0)
+    clinical = pd.read_csv(folder / "cohort/clinical.tsv", sep="\t", index_col=0)
     served = mlflow.pyfunc.load_model(f"{logged.info.artifact_uri}/model")
     scores = served.predict({"rna": rna, "clinical": clinical})["rna"]
-    own = (
-        pd.read_parquet(tmp_path / "run/scores.parquet").query("view == 'rna'").set_index("sample")
-    )
+    own = pd.read_parquet(folder / "run/scores.parquet").query("view == 'rna'").set_index("sample")
     assert (scores - own[list(scores)]).abs().max(axis=None) < 1e-4
     assert "mirna:dlv3" in served.metadata.signature.outputs.input_names()
     datasets = {one.dataset.name for one in logged.inputs.dataset_inputs}
     assert datasets == {"rna", "methylation", "mirna"}
-    model = next((tmp_path / "run/mlflow").rglob("MLmodel")).parent
+    model = next((folder / "run/mlflow").rglob("MLmodel")).parent
     needed = (model / "requirements.txt").read_text().split()
     (wheel,) = (name for name in needed if "dlvpm" in name)
     assert "dlvpm_dist/report/__init__.py" in zipfile.ZipFile(model / wheel).namelist()
 
 
-def test_a_moved_run_keeps_its_artifacts_and_writes_to_its_new_place(tmp_path):
+def test_a_moved_run_keeps_its_artifacts_and_writes_to_its_new_place(tracked, tmp_path, request):
     import mlflow
 
-    run(tmp_path)
-    moved = (tmp_path / "run").rename(tmp_path / "moved")
+    original, moved = tracked[0] / "run", tmp_path / "moved"
+    kept = shutil.copytree(original, tmp_path / "kept")
+    original.rename(moved)
+    request.addfinalizer(lambda: kept.rename(original))
     keys = settings("train.epochs=1")
-    command("train", tmp_path / "cohort/job.yaml", "--out", moved, "--overwrite", *keys)
+    command("train", tracked[0] / "cohort/job.yaml", "--out", moved, "--overwrite", *keys)
     client = mlflow.MlflowClient(f"sqlite:///{moved}/mlflow.db")
     runs = client.search_runs([client.get_experiment_by_name("dlvpm").experiment_id])
-    assert len(runs) == 2 and not (tmp_path / "run").exists()
+    assert len(runs) == 2 and not original.exists()
     for logged in runs:
         assert "model" in [file.path for file in client.list_artifacts(logged.info.run_id)]
 
@@ -73,14 +80,6 @@ def test_verbose_shows_mlflows_own_message(here):
     arguments = "train", "cohort/quick.yaml", "--out", "new", "--set", "mlflow=true", "--verbose"
     said = dlvpm(*arguments, env=environment(MLFLOW_TRACKING_URI=address)).stderr
     assert "Connection refused" in said and "hunter2" not in said and "Building train" in said
-
-
-def test_a_dead_server_does_not_fail_the_run_or_show_its_password(tmp_path, monkeypatch, capfd):
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:hunter2@127.0.0.1:{free_port()}")
-    assert run(tmp_path)["test"]["score"] > 0.3
-    assert len(json.loads((tmp_path / "run/history.json").read_text())) == 5
-    printed = "".join(capfd.readouterr())
-    assert "MLflow logging failed" in printed and "hunter2" not in printed
 
 
 def only_run(store):
@@ -110,9 +109,12 @@ def test_metrics_outlive_an_unwritable_artifact_store_and_a_rerun_sends_the_file
     assert not any((tmp_path / "run/.dlvpm/mlflow").iterdir())
 
 
-def test_a_rerun_logs_the_run_that_an_outage_kept_back(tmp_path, monkeypatch):
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")
-    metrics = run(tmp_path)
+def test_a_run_outlives_a_dead_server_and_a_rerun_logs_it(tmp_path, monkeypatch, capfd):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:hunter2@127.0.0.1:{free_port()}")
+    assert (metrics := run(tmp_path))["test"]["score"] > 0.3
+    assert len(json.loads((tmp_path / "run/history.json").read_text())) == 5
+    printed = "".join(capfd.readouterr())
+    assert "MLflow logging failed" in printed and "hunter2" not in printed
     monkeypatch.delenv("MLFLOW_TRACKING_URI")
     command("run", tmp_path / "cohort/job.yaml", "--out", tmp_path / "run", "--set=train.epochs=4")
     logged, files = only_run(embedded_store(str(tmp_path / "run")))
