@@ -13,7 +13,7 @@ from dlvpm_dist.maths.factors import FeatureMoments, expected_factors, reliabili
 from dlvpm_dist.report import charts
 from dlvpm_dist.report.chart import Chart
 from dlvpm_dist.report.parts import MOST_DLVS_SHOWN, Figure, Notes, Part, Section
-from dlvpm_dist.report.wording import dlv_title, listing, number
+from dlvpm_dist.report.wording import counted, dlv_title, listing, number
 
 _MOST_SAMPLES, _FEWEST_SAMPLES, _MOST_NAMED = 20_000, 5, 4
 _LEVEL, _SHARE_TO_MATTER = 0.05, 0.02
@@ -87,8 +87,9 @@ def dlv_cards(tables: Mapping[str, pd.DataFrame]) -> Section:
     matter = int((shares[holding].max() >= _SHARE_TO_MATTER).sum())
     return Section(
         "What each DLV is",
-        f"The DLVs that hold up explain {listing(totals, 9)}. Of those {len(holding)}, {matter} "
-        f"explain{'s' * (matter == 1)} {_SHARE_TO_MATTER:.0%} or more of some view."
+        f"The DLVs that hold up explain {listing(totals, 9)}. "
+        f"{counted(matter, 'DLV')} explain{'s' * (matter == 1)} {_SHARE_TO_MATTER:.0%} or more of "
+        "some view."
         if len(holding)
         else "",
         "Shares are of the variance of a view's preprocessed features in the test samples. Beside "

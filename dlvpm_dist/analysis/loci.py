@@ -25,6 +25,7 @@ LOCI_AT_ONCE = 512
 COLUMNS_AT_ONCE = 640
 # Sparse features tie with their permutations, and float32 must not break those ties.
 TIE = 1e-5
+_ROUNDING = 1e-4
 LINKED = "linked views"
 _LEVEL = 0.05
 _COLUMNS = [
@@ -133,9 +134,14 @@ class _Target:
     """[samples, dlvs]: unit residuals in `rows`, zero elsewhere."""
 
     def permuted(self, orders: np.ndarray) -> np.ndarray:
-        """[rows, orders * dlvs], cleared of confounds again after the shuffle."""
-        shuffled = self.dlvs[orders.T[self.rows]].reshape(len(self.rows), -1)
-        return self.adjustment.unit_residuals(shuffled).astype(np.float32)
+        """Shuffle the DLVs, as [rows, orders * dlvs], and give their residuals unit length.
+
+        The features are clear of the confounds, so only that length needs the adjustment.
+        """
+        shuffled = self.dlvs.astype(np.float32)[orders.T[self.rows]].reshape(len(self.rows), -1)
+        explained = self.adjustment.basis.T.astype(np.float32) @ shuffled
+        left = np.square(shuffled).sum(0) - np.square(explained).sum(0)
+        return shuffled / np.sqrt(np.where(left > _ROUNDING, left, np.inf))
 
 
 def find_loci(

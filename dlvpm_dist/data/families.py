@@ -17,7 +17,7 @@ from dlvpm_dist.data.pieces import Runner
 _MOST_COLUMNS_HASHED = 2048
 # Rows with less to them, such as one mutation, are often the same by chance.
 _FEWEST_UNUSUAL, _FEWEST_FRACTIONS = 20, 3
-_ROWS_SEEN, _MOST_LEVELS = 200, 10
+_ROWS_SEEN, _ROWS_COMPARED, _MOST_LEVELS = 200, 32, 10
 # More identical rows than this are a placeholder for an absent view.
 _MOST_ALIKE = 10
 _FEWEST_PATIENTS = 10
@@ -84,17 +84,27 @@ def _row_hashes(read: Callable[[], Block]) -> np.ndarray:
     if isinstance(block, np.ndarray):
         block = np.nan_to_num(block[:, :: block.shape[1] // _MOST_COLUMNS_HASHED + 1]) + 0
         # Once standardised, a gene that is not mutated is neither 0 nor a whole number.
-        first = np.sort(block[:_ROWS_SEEN], axis=0)
-        n_levels = 1 + (np.diff(first, axis=0) != 0).sum(0)
-        is_continuous = n_levels > min(_MOST_LEVELS, len(first) // 2)
-        is_unusual = block != np.where(is_continuous, 0, first[len(first) // 2])
-        values, cells = block, (is_unusual, (block != np.rint(block)) & is_continuous)
+        n_levels = 1 + (np.diff(np.sort(block[:_ROWS_SEEN], axis=0), axis=0) != 0).sum(0)
+        is_continuous = n_levels > min(_MOST_LEVELS, len(block[:_ROWS_SEEN]) // 2)
+        unusual = ((block != 0) & is_continuous).sum(1) + _unusual_calls(block[:, ~is_continuous])
+        fractions = ((block != np.rint(block)) & is_continuous).sum(1)
+        bits = block.view(np.uint32).astype(np.uint64)
     else:
-        values, cells = block.data, (block.data != 0, block.data != np.rint(block.data))
-    bits, unusual, fractions = (
-        c if values is block else with_values(block, c)
-        for c in (values.view(np.uint32).astype(np.uint64), *cells)
-    )
+        unusual = with_values(block, block.data != 0).sum(1)
+        fractions = with_values(block, block.data != np.rint(block.data)).sum(1)
+        bits = with_values(block, block.data.view(np.uint32).astype(np.uint64))
     weights = np.random.default_rng(0).integers(2**63, size=block.shape[1], dtype=np.uint64)
-    is_telling = (unusual.sum(1) >= _FEWEST_UNUSUAL) | (fractions.sum(1) >= _FEWEST_FRACTIONS)
-    return (bits @ weights) * is_telling
+    return (bits @ weights) * ((unusual >= _FEWEST_UNUSUAL) | (fractions >= _FEWEST_FRACTIONS))
+
+
+def _unusual_calls(calls: np.ndarray) -> np.ndarray:
+    """Count the cells in which each row differs from the usual row, or from a nearer one.
+
+    A batch that was scaled by itself has a usual row of its own.
+    """
+    first = np.sort(calls[:_ROWS_SEEN], axis=0)
+    fewest = (calls != first[len(first) // 2]).sum(1)
+    for other in calls[:: len(calls) // _ROWS_COMPARED + 1]:
+        count = (calls != other).sum(1)
+        np.minimum(fewest, count, out=fewest, where=count > 0)
+    return fewest

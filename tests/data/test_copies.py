@@ -81,3 +81,12 @@ def test_patients_with_the_same_few_mutations_are_no_copies_even_when_standardis
     rna[7] = rna[250]
     raw = raw_cohort({"snv": snv, "rna": rna})
     assert identical_pairs(raw, raw.views["rna"].samples, run_in_turn) == [("p00007", "p00250")]
+
+
+def test_batches_that_were_standardised_apart_hold_no_copies_but_a_true_one():
+    random = np.random.default_rng(0)
+    calls = (random.random((400, 80)) < 0.02).astype(float)
+    calls[[350, 360]] = random.random(80) < 0.5
+    scaled = [(part - part.mean(0)) / (part.std(0) + 0.1) for part in (calls[:300], calls[300:])]
+    raw = read_cohort({"snv": pd.DataFrame(np.vstack(scaled)).add_prefix("P", axis=0)})
+    assert identical_pairs(raw, raw.samples, run_in_turn) == [("P350", "P360")]

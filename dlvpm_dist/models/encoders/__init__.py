@@ -14,7 +14,6 @@ from dlvpm_dist.errors import UserError, suggestion
 from dlvpm_dist.models.architecture import Architecture
 from dlvpm_dist.models.encoders.base import Encoder, StartableEncoder
 from dlvpm_dist.models.encoders.custom import CustomEncoder
-from dlvpm_dist.models.encoders.refining import RefiningEncoder
 from dlvpm_dist.models.encoders.version1 import ENCODERS_OF_VERSION_1
 
 MOST_WEIGHTS = 500_000_000
@@ -40,8 +39,10 @@ def build_encoder(
     older = (
         ENCODERS_OF_VERSION_1.get(settings.encoder) if architecture.encoder_version == 1 else None
     )
-    kind = RefiningEncoder if architecture.refines else older or _built_in(settings.encoder)
-    build = partial(kind, n_features, n_dlvs, **_checked_options(kind, settings) | noise)
+    kind = older or _built_in(settings.encoder)
+    options = _checked_options(kind, settings) | noise
+    options |= {"refines": True} if architecture.refines else {}
+    build = partial(kind, n_features, n_dlvs, **options)
     if settings.encoder_options:
         with torch.device("meta"):
             size = sum(parameter.numel() for parameter in build().parameters())

@@ -37,15 +37,21 @@ class DefaultEncoder(StartableEncoder):
         self,
         n_features: int,
         n_dlvs: int,
+        refines: bool = False,
         *,
         dropout: float = 0,
         input_noise: NonNegativeFloat | None = None,
         width: Width | None = None,
     ) -> None:
+        """With `refines`, as in a small cohort, a narrow network corrects the closed form."""
         super().__init__()
-        self.n_dlvs, self.input_noise = n_dlvs, input_noise
-        self.n_sketched, usual_width = self._sizes(n_features)
-        self.rate_factor = constants.RATE_FACTOR
+        self.n_dlvs, self.input_noise, self.refines = n_dlvs, input_noise, refines
+        if refines:
+            self.n_sketched = min(n_features, constants.REFINING_COMPONENTS)
+            self.rate_factor, usual_width = constants.REFINING_RATE_FACTOR, constants.REFINING_WIDTH
+        else:
+            self.n_sketched = sum(sketch_shape(n_features, n_dlvs))
+            self.rate_factor, usual_width = constants.RATE_FACTOR, constants.WIDTH
         width = max(width or usual_width, 2 * n_dlvs)
         self.noise = GaussianNoise(float(input_noise != 0))
         self.start_noise = GaussianNoise(1)
@@ -74,17 +80,30 @@ class DefaultEncoder(StartableEncoder):
 
     @torch.no_grad()
     def read(self, sketch: Sketch) -> None:
-        """Put the network on this sketch, as near to the closed form as the sketch allows."""
+        """Put the network on this sketch."""
+        if self.refines:
+            self._correct_start(sketch)
+        else:
+            self._imitate_start(sketch)
+            self._regularise(sketch)
+        self._project_on(sketch)
+
+    def _correct_start(self, sketch: Sketch) -> None:
+        """Make the network a correction to the closed form itself."""
+        spread = (sketch.squared_length / sketch.samples) ** 0.5 / sketch.scale
+        self.start_noise_sd.copy_(constants.START_NOISE * spread * self.directions.norm(dim=0))
+        self.start_share.fill_(1)
+        self.linear.requires_grad_(False).weight.zero_()
+        self.visible[len(sketch.component_sds) :] = 0
+        usual = sketch.component_sds[-1]
+        self.noise_sd.fill_(usual if self.input_noise is None else self.input_noise * sketch.scale)
+
+    def _imitate_start(self, sketch: Sketch) -> None:
+        """Begin the network as near to the closed form as the sketch allows."""
         if self.directions.any():
             exact = sketch.projection.directions.double()
             inverse = torch.linalg.pinv(exact.T @ exact, rtol=1e-10, hermitian=True)
             self.linear.weight.copy_((inverse @ (exact.T @ self.directions.double())).T)
-        self._project_on(sketch)
-        self._regularise(sketch)
-
-    def _sizes(self, n_features: int) -> tuple[int, int]:
-        """Count the sketch's columns, and a hidden layer's usual units."""
-        return sum(sketch_shape(n_features, self.n_dlvs)), constants.WIDTH
 
     def _project_on(self, sketch: Sketch) -> None:
         centring, basis = sketch.projection.centring, sketch.projection.directions

@@ -85,6 +85,7 @@ class HistologyEncoder(DefaultEncoder):
         self,
         n_features: int,
         n_dlvs: int,
+        refines: bool = False,
         *,
         dropout: float = 0.5,
         input_noise: NonNegativeFloat | None = None,
@@ -92,7 +93,7 @@ class HistologyEncoder(DefaultEncoder):
         blocks: Width = 1,
         representation: Width = 512,
     ) -> None:
-        super().__init__(n_features, n_dlvs, input_noise=input_noise, width=width)
+        super().__init__(n_features, n_dlvs, refines, input_noise=input_noise, width=width)
         self.magnifications = TwinsEncoder(
             n_features,
             n_dlvs,
