@@ -14,6 +14,7 @@ from dlvpm_dist.analysis.registry import ANALYSES
 from dlvpm_dist.analysis.scores import consensus_scores
 from dlvpm_dist.analysis.verdicts import holding_edges
 from dlvpm_dist.data.score_table import read_parquet
+from dlvpm_dist.data.splits import SPLIT_UNIT
 from dlvpm_dist.pipeline.analyze import section_of
 from dlvpm_dist.pipeline.compare import COMPARISON
 from dlvpm_dist.report.parts import Picture, Section
@@ -108,7 +109,8 @@ def _default_labels(run: FinishedRun) -> list[str]:
         return []
     dlvs = run.scores("train", most=_MOST_DOTS) or run.scores("test", most=_MOST_DOTS)
     confounds = run.confounds()
-    candidates = run.clinical.drop(columns=[] if confounds is None else confounds.columns)
+    left_out = [SPLIT_UNIT, *([] if confounds is None else confounds.columns)]
+    candidates = run.clinical.drop(columns=left_out, errors="ignore")
     return samples.most_associated_labels(consensus_scores(dlvs), candidates)
 
 
