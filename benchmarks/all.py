@@ -1,5 +1,7 @@
 """Every benchmark on the benchmarks' page, in one run: make benchmarks
 
+The scripts have further, longer parts, which run when they are named.
+
 DLVPM_REFERENCE_DATA names the folder of public cohorts and slides. The tiling peers run only if
 HISTOLAB_PYTHON or LAZYSLIDE_PYTHON names the Python of an environment that has them.
 """
@@ -22,25 +24,17 @@ PEERS = [
     if (python := os.environ.get(f"{peer.upper()}_PYTHON"))
 ]
 TIMED = [
-    ["training"],
-    ["jobs"],
-    ["large"],
-    ["commands"],
+    ["training", "small", "wide", "head", "tutorial", "mofa", "start"],
+    ["jobs", "breast", "patients", "methylation", "epic", "model_size", "dlvs"],
+    ["large", "ours", "peers", "totalvi"],
+    ["commands", "usual", "patients", "features"],
     ["analyses"],
     ["communication"],
     ["slides", "tiling", SLIDE, *PEERS],
     ["slides", "augment", TILES],
     ["slides", "embed", TILES],
-    ["cohorts"],
-    ["sweep"],
 ]
-UNTIMED = [
-    ["findings"],
-    ["accuracy"],
-    ["prediction"],
-    ["spots", "frozen"],
-    ["twins", "lung", "mnist"],
-]
+UNTIMED = [["findings"], ["prediction"], ["accuracy", "cohorts"], ["spots", "frozen"]]
 
 
 def succeeds(benchmark, **variables):

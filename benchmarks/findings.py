@@ -4,7 +4,7 @@ python benchmarks/findings.py [one_factor] [weak_factor] [folded_factor] [folded
     [numeric_confound] [blank_sites] [depth_alone] [sparse_noise]
 
 Each case has two views of 60 features, five DLVs and 3,000 test samples, and is run for three
-seeds at each size. SIZES and SEEDS in the environment change that, as in SIZES=600,3000.
+seeds at each size. SIZES and SEEDS in the environment change that, as in SIZES=30000.
 """
 
 import os
@@ -17,7 +17,7 @@ from dlvpm_dist import DLVPM
 from dlvpm_dist.analysis.novelty import judge_dlvs
 from dlvpm_dist.config.edges import Edge
 
-SIZES = [int(size) for size in os.environ.get("SIZES", "600,3000,30000").split(",")]
+SIZES = [int(size) for size in os.environ.get("SIZES", "600,3000").split(",")]
 SEEDS = range(int(os.environ.get("SEEDS", 3)))
 TEST, WIDTH = 3000, 60
 

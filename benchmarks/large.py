@@ -29,7 +29,7 @@ from dlvpm_dist import DLVPM
 from dlvpm_dist.config.edges import Edge
 from dlvpm_dist.maths.agreement import Agreement
 
-N_DLVS, SEEDS, COMPONENTS = 10, (0, 1, 2), 100
+N_DLVS, COMPONENTS = 10, 100
 PEER_STEPS, PEER_BATCH = 1500, 256
 
 
@@ -57,11 +57,9 @@ def dlvpm_scores(cohort, **parameters):
 def ours():
     for make in LARGE_COHORTS:
         cohort = make()
-        seconds, scores = zip(*(dlvpm_scores(cohort, seed=seed) for seed in SEEDS), strict=True)
-        values = np.mean([figures(cohort, *each) for each in scores], axis=0)
-        show(make.__name__, "default, mean of three seeds", values, np.mean(seconds))
-        seconds, scores = dlvpm_scores(cohort, epochs=0)
-        show(make.__name__, "its closed form", figures(cohort, *scores), seconds)
+        for name, parameters in {"default": {}, "its closed form": {"epochs": 0}}.items():
+            seconds, scores = dlvpm_scores(cohort, **parameters)
+            show(make.__name__, name, figures(cohort, *scores), seconds)
 
 
 def components(view, training):

@@ -163,16 +163,12 @@ def ray():
     )
 
 
-def start(rounds=2):
+def start():
     """What Ray adds to the whole lung job."""
     with tempfile.TemporaryDirectory() as folder:
         dlvpm("example", "--out", folder)
         arguments = "run", f"{folder}/job.yaml", "--out"
-        times = [
-            [dlvpm(*arguments, tempfile.mkdtemp(dir=folder), "--workers", n) for n in (0, 2)]
-            for _ in range(rounds)
-        ]
-    here, there = np.median(times, axis=0)
+        here, there = (dlvpm(*arguments, f"{folder}/{n}", "--workers", n) for n in (0, 2))
     print(f"The lung job: {here:.1f} s in process; --workers 2 adds {there - here:.1f} s")
 
 
