@@ -23,6 +23,7 @@ TWINS_OBJECTIVES = {
     "barlow": "barlow:barlow_loss",
     "vicreg": "vicreg:vicreg_loss",
 }
+TOO_FEW_FOR_JOINT = "joint training needs validation samples, and there are too few."
 FEWEST_IN_TWINS_BATCH = 8
 SourceKind = Literal["slides", "tiles", "features", "spots"]
 

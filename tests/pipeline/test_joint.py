@@ -14,6 +14,7 @@ import torch
 import yaml
 from safetensors.torch import load_file, save_file
 
+from dlvpm_dist.errors import UserError
 from dlvpm_dist.pipeline.job import load_job
 from dlvpm_dist.pipeline.run import run_job
 from dlvpm_dist.slides.simulate import simulate_slide
@@ -112,3 +113,9 @@ def test_two_workers_and_a_kill_give_the_same_model(job, tmp_path, ray_cluster):
         _, choice, scores = trained(job, tmp_path / name, *changes, f"workers={workers}")
         assert choice["bits"] == pytest.approx(expected["bits"], abs=0.005)
         pd.testing.assert_frame_equal(scores, whole, atol=0.005)
+
+
+def test_too_few_samples_to_validate_are_refused_before_any_tiling(job, tmp_path):
+    with pytest.raises(UserError, match="needs validation samples"):
+        run_job(load_job(str(job), ["split.test=0.7"]), str(tmp_path), last_stage="train")
+    assert not (tmp_path / "tiles").exists()

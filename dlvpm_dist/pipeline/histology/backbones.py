@@ -10,6 +10,7 @@ import torch
 
 from dlvpm_dist import storage
 from dlvpm_dist.compute import Compute
+from dlvpm_dist.config.histology import TOO_FEW_FOR_JOINT
 from dlvpm_dist.config.job import BaseJob
 from dlvpm_dist.console.messages import now_doing, say
 from dlvpm_dist.data.splits import Partition
@@ -116,7 +117,7 @@ class _Selection:
                 f"The backbone of {self.name} {candidate}: {validation.bits:.2f} bits in validation"
             )
         elif self.view.joint:
-            raise UserError("joint training needs validation samples, and there are too few.")
+            raise UserError(TOO_FEW_FOR_JOINT)
         if self.bits.get(candidate, 0) >= self.bits.get(self.best, -math.inf):
             self.best, self.validation = candidate, validation
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from dlvpm_dist import formats, storage
-from dlvpm_dist.config.histology import FEWEST_IN_TWINS_BATCH
+from dlvpm_dist.config.histology import FEWEST_IN_TWINS_BATCH, TOO_FEW_FOR_JOINT
 from dlvpm_dist.config.job import BaseJob
 from dlvpm_dist.data.families import Families
 from dlvpm_dist.data.matrix import RawCohort
@@ -34,7 +34,10 @@ def dry_run(job: Job, folder: RunFolder, last_stage: str | None) -> None:
     if len(job.views) > 1 and is_small(
         raw := read_with_random_features(job, _patients(job, {})), job
     ):
-        check_job(job, prepare_partition(raw, divide_cohort(raw, job), job), folder, last_stage)
+        cohort = prepare_partition(raw, divide_cohort(raw, job), job)
+        check_job(job, cohort, folder, last_stage)
+        if not cohort.layout.validation and any(view.joint for view in job.histology.values()):
+            raise UserError(TOO_FEW_FOR_JOINT)
 
 
 def split(
