@@ -34,8 +34,10 @@ def spatial_p(folder):
 @pytest.mark.parametrize(
     ("constant", "size", "work"),
     [
-        ("data.feature_summary._CELLS_AT_ONCE", 500, scores),
-        ("data.preprocessing._COLUMNS_AT_ONCE", 7, scores),
+        ("data.feature_summary.CELLS_IN_TILE", 500, scores),
+        ("data.preprocessing.CELLS_IN_TILE", 500, scores),
+        ("data.blocks.CELLS_IN_TILE", 500, scores),
+        ("data.blocks._ROWS_IN_TILE", 7, scores),
         ("inference.bundle._ROWS_AT_ONCE", 7, scores),
         ("data.shuffle._SHARDS_IN_RUN", 3, streamed),
         ("analysis.concordance.EVENTS_AT_ONCE", 7, c_index),
