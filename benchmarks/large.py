@@ -23,11 +23,15 @@ from sklearn.decomposition import PCA
 from sklearn.kernel_approximation import Nystroem
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import _array_api
 from torch import nn
 
 from dlvpm_dist import DLVPM
 from dlvpm_dist.config.edges import Edge
 from dlvpm_dist.maths.agreement import Agreement
+
+# cca-zoo 4.0.1 imports a private function that scikit-learn 1.10 renamed.
+_array_api.device = _array_api.array_device
 
 N_DLVS, COMPONENTS = 10, 100
 PEER_STEPS, PEER_BATCH = 1500, 256
