@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import numpy as np
 import pandas as pd
 from pydantic import Field
+from threadpoolctl import threadpool_limits
 
 from dlvpm_dist.analysis.base import Inference, Tables
 from dlvpm_dist.analysis.design import clear_confounds
@@ -155,10 +156,12 @@ def probe(
     if len(set(truth)) < 2:
         raise UserError(f"A probe for '{labels.name}' needs test cases of two classes.")
     parts = []
-    for fitted in splits:
-        inputs = clear_confounds(values.loc[labels.index], confounds, labels.index[fitted])
-        ours, others = inputs[fitted].to_numpy(float), inputs[~fitted].to_numpy(float)
-        parts.append(_predict(ours, labels[fitted].to_numpy(), others, seed))
+    # In so many small fits, NumPy's and SciPy's idle threads would spin on each other's cores.
+    with threadpool_limits(1):
+        for fitted in splits:
+            inputs = clear_confounds(values.loc[labels.index], confounds, labels.index[fitted])
+            ours, others = inputs[fitted].to_numpy(float), inputs[~fitted].to_numpy(float)
+            parts.append(_predict(ours, labels[fitted].to_numpy(), others, seed))
     chances = np.vstack(parts)
     right = np.array(classes)[chances.argmax(axis=1)] == truth
 
