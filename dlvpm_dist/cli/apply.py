@@ -1,13 +1,10 @@
 """`dlvpm apply` and `dlvpm predict`."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from dlvpm_dist.cli.options import Encoders, Out, Overwrite, RunFolder, Verbose, encoders_by_view
-
-if TYPE_CHECKING:
-    from dlvpm_dist.config.new_cohort import Scoring
 
 app = typer.Typer()
 _Views = Annotated[
@@ -69,13 +66,13 @@ def apply(
     verbose: Verbose = False,
 ) -> None:
     """Score a new cohort, which may have any of the model's views."""
-    from dlvpm_dist.config.new_cohort import NewCohort
+    from dlvpm_dist.config.new_cohort import NewCohort, Scoring
 
     cohort, encoders = (
         NewCohort.of(view, clinical, keys or [], column or []),
         encoders_by_view(encoder),
     )
-    options = _scoring(transfer=transfer, check_scale=check_scale, min_coverage=min_coverage)
+    options = Scoring.of(transfer=transfer, check_scale=check_scale, min_coverage=min_coverage)
 
     from dlvpm_dist.pipeline.apply import apply
 
@@ -99,18 +96,11 @@ def predict(
     verbose: Verbose = False,
 ) -> None:
     """Predict a view that a new cohort lacks, from any of the model's other views."""
-    from dlvpm_dist.config.new_cohort import NewCohort
+    from dlvpm_dist.config.new_cohort import NewCohort, Scoring
 
     cohort, encoders = NewCohort.of(view, None, keys or []), encoders_by_view(encoder)
-    options = _scoring(transfer=transfer, check_scale=check_scale, min_coverage=min_coverage)
+    options = Scoring.of(transfer=transfer, check_scale=check_scale, min_coverage=min_coverage)
 
     from dlvpm_dist.pipeline.predict import predict
 
     predict(model, cohort, out, options, encoders, workers, overwrite, device, target)
-
-
-def _scoring(**given: Any) -> Scoring:
-    from dlvpm_dist.config.loading import validated
-    from dlvpm_dist.config.new_cohort import Scoring
-
-    return validated(Scoring, {key: value for key, value in given.items() if value is not None})

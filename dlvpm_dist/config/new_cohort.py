@@ -21,6 +21,11 @@ class Scoring(Section):
     min_coverage: Annotated[float, Field(ge=0, le=1)] = 0.3
     """The least share of the model's weight that a view's features must carry."""
 
+    @classmethod
+    def of(cls, **options: Any) -> Scoring:
+        """Check a caller's options, where None stands for the default."""
+        return validated(cls, {key: value for key, value in options.items() if value is not None})
+
 
 class NewCohort(Section):
     views: dict[str, MatrixInput]

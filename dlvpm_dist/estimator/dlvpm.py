@@ -18,7 +18,6 @@ from dlvpm_dist.analysis.factors import loading_table, variance_table
 from dlvpm_dist.analysis.outcomes import validation_tables
 from dlvpm_dist.compute import Compute
 from dlvpm_dist.config.cohort import Split
-from dlvpm_dist.config.loading import validated
 from dlvpm_dist.config.model import Auto
 from dlvpm_dist.config.new_cohort import Scoring
 from dlvpm_dist.console.messages import heartbeat
@@ -175,7 +174,7 @@ class DLVPM(BaseEstimator):
         - `min_coverage`: a view is refused if its features carry less than this share of the
           model's weight. The default is 0.3.
         """
-        options = _scoring(transfer=transfer, check_scale=check_scale, min_coverage=min_coverage)
+        options = Scoring.of(transfer=transfer, check_scale=check_scale, min_coverage=min_coverage)
         named, table = self._inputs(views, confounds)
         scores = {}
         for view, given in named.items():
@@ -381,7 +380,7 @@ class DLVPM(BaseEstimator):
                 view,
                 inputs.with_trained_columns(self.bundle_, view, named[view], matrix),
                 None if table is None else raw.clinical,
-                _scoring(**options),
+                Scoring.of(**options),
             )
             for view, matrix in raw.views.items()
         }, raw.clinical
@@ -421,7 +420,3 @@ def load(folder: str | os.PathLike[str], encoders: Mapping[str, Encoder] | None 
     is_run = formats.has_manifest(location := storage.absolute(os.fspath(folder)), "run")
     estimator._training = location if is_run else None
     return estimator
-
-
-def _scoring(**options: Any) -> Scoring:
-    return validated(Scoring, {key: value for key, value in options.items() if value is not None})
