@@ -15,7 +15,7 @@ ROTATION_DEGREES = 20
 SHIFT = SHEAR = ZOOM = 0.2
 BRIGHTNESS = 0.3
 
-Seeds = Sequence[int] | Sequence[Sequence[int]] | np.ndarray
+Seeds = Sequence[int | Sequence[int]]
 """For each tile a non-negative integer, or several, such as (seed, step, patient)."""
 
 
