@@ -5,7 +5,10 @@ random Fourier features of those directions (Rahimi and Recht, 2007), which appr
 kernel without keeping any training sample.
 """
 
+import statistics
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +18,7 @@ _MOST_DIRECTIONS, _MOST_FREQUENCIES = 32, 1024
 # A weak direction counts for more in the kernel than its variance alone would give it.
 _FLATTENING = 0.15
 _LINEAR_WEIGHT = 0.4
-_PENALTIES = np.geomspace(0.003, 300, 11)
+_PENALTIES: list[float] = np.geomspace(0.003, 300, 11).tolist()
 _POWER_PASSES, _MOST_ROWS_EXACT = 2, 2000
 
 
@@ -53,9 +56,9 @@ class ViewRegression:
         """Fit on the inner rows and then on all, with what suits the rows that are not inner."""
         inner, judged = (x[is_inner], y[is_inner]), (x[~is_inner], y[~is_inner])
         plain = np.zeros((x.shape[1], 0), np.float32)
-        linear, penalty, error = _best_ridge(plain, inner, judged)
+        linear, penalty, error = _best_ridge(plain, inner, judged, statistics.median(_PENALTIES))
         frequencies = _frequencies(inner[0], linear[1:])
-        curved, other_penalty, other_error = _best_ridge(frequencies, inner, judged)
+        curved, other_penalty, other_error = _best_ridge(frequencies, inner, judged, penalty)
         if error <= other_error:
             return cls(plain, linear), cls(plain, _ridge_path(plain, x, y)(penalty))
         frequencies, first = _frequencies(x, _ridge_path(plain, x, y)(penalty)[1:]), frequencies
@@ -100,31 +103,46 @@ def _frequencies(x: np.ndarray, slopes: np.ndarray) -> np.ndarray:
     return directions @ np.random.default_rng(0).standard_normal(shape, np.float32)
 
 
-def _ridge_path(frequencies: np.ndarray, x: np.ndarray, y: np.ndarray) -> Any:
+def _ridge_path(
+    frequencies: np.ndarray, x: np.ndarray, y: np.ndarray
+) -> Callable[[float], np.ndarray]:
     """Give a function from a penalty to the weights, whose first row is the intercept."""
     design = _design(x, frequencies)
     design -= (mean := design.mean(0))
-    if is_wide := len(design) < design.shape[1]:
-        values, vectors = np.linalg.eigh(design @ design.T)
-    else:
-        values, vectors = np.linalg.eigh(design.T @ design)
-    centred = y - y.mean(0)
-    projected = vectors.T @ (centred if is_wide else design.T @ centred)
-    basis = design.T @ vectors if is_wide else vectors
+    is_wide, centred = len(design) < design.shape[1], y - y.mean(0)
+    gram = design @ design.T if is_wide else design.T @ design
+    targets = centred if is_wide else design.T @ centred
 
+    @cache
     def weights(penalty: float) -> np.ndarray:
-        slopes = basis @ (projected / (values[:, None].clip(0) + penalty))
+        solved = np.linalg.solve(gram + penalty * np.eye(len(gram), dtype=gram.dtype), targets)
+        slopes = design.T @ solved if is_wide else solved
         return np.vstack([y.mean(0) - mean @ slopes, slopes])
 
     return weights
 
 
 def _best_ridge(
-    frequencies: np.ndarray, inner: tuple[np.ndarray, ...], judged: tuple[np.ndarray, ...]
+    frequencies: np.ndarray,
+    inner: tuple[np.ndarray, ...],
+    judged: tuple[np.ndarray, ...],
+    start: float,
 ) -> tuple[np.ndarray, float, float]:
-    """Give the best weights, with their penalty and their error in the judged rows."""
+    """Give the best weights, with their penalty and their error in the judged rows.
+
+    Each penalty costs a factorisation, so the search goes only downhill from `start`.
+    """
     path, design = _ridge_path(frequencies, *inner), _design(judged[0], frequencies)
-    fits = [path(penalty) for penalty in _PENALTIES.tolist()]
-    errors = [np.square(judged[1] - w[0] - design @ w[1:]).sum() for w in fits]
-    best = int(np.argmin(errors))
-    return fits[best], float(_PENALTIES[best]), float(errors[best])
+
+    @cache
+    def error(penalty: float) -> float:
+        weights = path(penalty)
+        return float(np.square(judged[1] - weights[0] - design @ weights[1:]).sum())
+
+    best = start
+    while True:
+        index = _PENALTIES.index(best)
+        nearby = min([best, *_PENALTIES[max(0, index - 1) : index + 2]], key=error)
+        if nearby == best:
+            return path(best), best, error(best)
+        best = nearby
