@@ -1,6 +1,7 @@
 """Lines for the user: results on standard output, and warnings and errors on standard error."""
 
 import logging
+import os
 import sys
 import threading
 import time
@@ -23,7 +24,10 @@ class _Terminal(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         note_activity()
         stream = sys.stdout if record.levelno == logging.INFO else sys.stderr
-        print(record.getMessage(), file=stream, flush=True)
+        try:
+            print(record.getMessage(), file=stream, flush=True)
+        except BrokenPipeError:  # A reader such as `head` has left, and the work should go on.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 log.addHandler(_Terminal())

@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from tests.processes import environment
+from tests.processes import environment, running
 
 VIEWS = "views: {rna: cohort/rna.tsv, mirna: cohort/mirna.tsv}\nmlflow: false\n"
 ALIASES = "".join(f"  - &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(9))
@@ -49,3 +49,11 @@ def test_a_small_file_that_unpacks_to_gigabytes(here):
     head, rows = gzip.compress(b"sample\ta\tb\n"), gzip.compress(b"0" * 2**24)
     (here / "bomb.tsv.gz").write_bytes(head + rows * 400)
     assert "unpacks" in refusal(here, VIEWS.replace("cohort/rna.tsv", "bomb.tsv.gz"))
+
+
+def test_a_run_goes_on_when_the_reader_of_its_output_leaves(here):
+    arguments = [sys.executable, "-m", "dlvpm_dist", "prepare", "cohort/quick.yaml", "--out", "new"]
+    with running(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)
+    assert (here / "new/cohort").is_dir()
