@@ -11,7 +11,7 @@ from dlvpm_dist.data.clinical import as_numbers, numbers
 from dlvpm_dist.errors import UserError, naming, some
 from dlvpm_dist.readers.draft import Draft
 from dlvpm_dist.readers.ids import headings
-from dlvpm_dist.readers.tables import Table
+from dlvpm_dist.readers.tables import Table, read_cells
 from dlvpm_dist.readers.text.words import one_spelling
 
 _IS = " = "
@@ -33,12 +33,15 @@ def read_clinical_view(
     """Read and code the columns. `ids` are the other views', which say where it has its own."""
     listed: Sequence[str]
     missing: Sequence[float]
+    sheet = None
     if isinstance(view, pd.DataFrame):
         table, listed, missing = Table.open(view, f"View '{name}'"), (), ()
         categories = set(map(str, view.select_dtypes("category").columns))
     else:
         table = Table.open(TableInput(**view.model_dump(include=set(TableInput.model_fields))))
         listed, missing, categories = view.columns, view.missing or (), set()
+        if sheet := view.sample_sheet:
+            ids = (one for _, column in read_cells(sheet).items() for one in column.dropna())
     rows, cells = table.split(ids)
     header, features = list(cells), {}
     known = dict.fromkeys(feature.partition(_IS)[0] for feature in trained)
@@ -55,7 +58,8 @@ def read_clinical_view(
                 features |= _indicators(column, levels, table.notes)
     coded = pd.DataFrame(features, range(len(rows))).to_numpy(np.float32)
     note = "Read as clinical variables, with a feature for each level of a category."
-    return Draft.held(table.origin, rows, list(features), coded, notes=[note, *table.notes])
+    notes = [note, *table.notes]
+    return Draft.held(table.origin, rows, list(features), coded, sample_sheet=sheet, notes=notes)
 
 
 def _is_categorical(column: pd.Series) -> bool:

@@ -53,3 +53,10 @@ def test_a_level_that_the_model_lacks_is_named(write):
 def test_a_code_for_missing_is_no_number(read, write):
     found = read(write(TABLE.replace("0.51", "-99")), columns=COLUMNS, missing=[-99])
     assert found["purity"].isna().tolist() == [True, False, False, False, False]
+
+
+def test_a_sample_sheet_gives_the_patients(read, write):
+    sheet = write("sample,patient\n" + "".join(f"S{n},P{n}\n" for n in range(1, 6)), "sheet.csv")
+    by_sample = write(TABLE.replace("patient", "sample").replace("\nP", "\nS"), "samples.csv")
+    found = read(by_sample, columns=COLUMNS, sample_sheet=sheet)
+    pd.testing.assert_frame_equal(found, read(write(TABLE), columns=COLUMNS))
