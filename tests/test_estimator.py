@@ -198,7 +198,7 @@ def test_confounds_are_removed_however_they_are_given():
         model.transform(views, confounds=SITES[["age"]])
 
 
-def test_analyses_set_aside_a_sample_with_a_blank_confound():
+def test_analyses_set_aside_a_sample_with_a_blank_confound(tmp_path):
     clinical = SITES.assign(site=SITES["site"].mask(np.arange(N) % 10 == 0))
     training = {view: x[:60] for view, x in frames().items()}
     model = quick(epochs=0).fit(training, confounds=clinical[["site"]])
@@ -206,6 +206,11 @@ def test_analyses_set_aside_a_sample_with_a_blank_confound():
     assert set(tested["patients"]) == {54}
     with pytest.raises(UserError, match="held out, and have a value of site"):
         analyze.association(model, training, clinical=clinical[:60])
+    model.save(tmp_path)
+    held_out = {view: x[60:] for view, x in frames().items()}
+    for table, patients in [(clinical, 54), (clinical.assign(site=None), 60)]:
+        again = analyze.association(load(tmp_path), held_out, clinical=table, columns="age")
+        assert set(again["patients"]) == {patients}
 
 
 @pytest.mark.parametrize("preprocess", ["rank_normal", "standardize", "none"])

@@ -163,15 +163,22 @@ class FinishedRun:
             raise UserError("The job's cross-validation has not finished. Run the job again.")
         table = read_parquet(self.location(OUT_OF_FOLD)).drop(columns=["split", "repeat", "fold"])
         means = table.groupby(["view", "sample"], sort=False).mean().reset_index()
-        return self._by_view(self._without_copies(means), most)
+        return self._by_view(self._usable(means), most)
 
     def scores(self, *splits: str, most: int | None = None, method: str = OURS) -> Scores:
         """Give the scores of the `train` or `test` samples, or of a seeded draw of them."""
         table = self._table_of(method)
-        return self._by_view(self._without_copies(table[table["split"].isin(splits)]), most)
+        return self._by_view(self._usable(table[table["split"].isin(splits)]), most)
 
-    def _without_copies(self, table: pd.DataFrame) -> pd.DataFrame:
-        return table if self.applied else table[~table["sample"].isin(self.cohort.families.copies)]
+    def _usable(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Leave out the copies of a sample, and in an applied cohort any with a blank confound."""
+        if not self.applied:
+            return table[~table["sample"].isin(self.cohort.families.copies)]
+        if (confounds := self.confounds()) is None:
+            return table
+        # A confound that the cohort lacks altogether would leave no one.
+        known = confounds.reindex(table["sample"]).dropna(axis=1, how="all")
+        return table[known.notna().all(axis=1).to_numpy()]
 
     @cached_property
     def patient_of(self) -> pd.Series | None:
