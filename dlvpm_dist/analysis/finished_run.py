@@ -15,7 +15,7 @@ from dlvpm_dist.config.job import BaseJob
 from dlvpm_dist.data.blocks import dense
 from dlvpm_dist.data.clinical import clinical_column, numbers
 from dlvpm_dist.data.cohort import Cohort
-from dlvpm_dist.data.confound_coding import NumericCoding
+from dlvpm_dist.data.confound_coding import NumericCoding, has_confounds
 from dlvpm_dist.data.leftover_confounds import without_leftovers
 from dlvpm_dist.data.score_table import read_parquet
 from dlvpm_dist.data.stored_cohort import load_cohort
@@ -176,9 +176,7 @@ class FinishedRun:
             return table[~table["sample"].isin(self.cohort.families.copies)]
         if (confounds := self.confounds()) is None:
             return table
-        # A confound that the cohort lacks altogether would leave no one.
-        known = confounds.reindex(table["sample"]).dropna(axis=1, how="all")
-        return table[known.notna().all(axis=1).to_numpy()]
+        return table[has_confounds(confounds.reindex(table["sample"]))]
 
     @cached_property
     def patient_of(self) -> pd.Series | None:

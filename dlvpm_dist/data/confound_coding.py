@@ -158,6 +158,11 @@ def blank_confounds(
     return pd.DataFrame(blank, pd.Index(samples, object), dtype=bool)
 
 
+def has_confounds(confounds: pd.DataFrame) -> np.ndarray:
+    """Mark the rows with no blank. A confound that no row has is ignored, or none would be left."""
+    return confounds.dropna(axis=1, how="all").notna().all(axis=1).to_numpy()
+
+
 def spline_knots(values: np.ndarray, most: int = _MOST_KNOTS) -> list[float]:
     """Knots at quantiles. They grow as the cube root of the samples, as does what can be fitted."""
     count = np.clip(round(len(values) ** (1 / 3)) - 1, 2, most)

@@ -14,6 +14,7 @@ from dlvpm_dist.config.job import BaseJob, FitSettings
 from dlvpm_dist.config.loading import validated
 from dlvpm_dist.data.blocks import dense
 from dlvpm_dist.data.cohort import Cohort
+from dlvpm_dist.data.confound_coding import has_confounds
 from dlvpm_dist.data.rows import Rows
 from dlvpm_dist.data.score_table import score_table
 from dlvpm_dist.data.sparse_view import SparseView
@@ -96,9 +97,7 @@ def _test_samples(
     seen = training.patients[: layout.n_training] + training.patients[layout.n_adjusted :]
     new = given.difference(seen)
     if clinical is not None and confounds:
-        # A confound that no new sample has would leave no one.
-        known = clinical.reindex(new, columns=confounds).dropna(axis=1, how="all")
-        new = new.intersection(known.dropna().index)
+        new = new[has_confounds(clinical.reindex(new, columns=confounds))]
     if new.empty:
         blank = f", and have a value of {some(confounds)}" if confounds else ""
         raise UserError(
